@@ -1,0 +1,245 @@
+"""NDArray memory, seen from NumPy and from kernels.
+
+MXNet owns every buffer. We ask for an empty array, take its address and fill it before any
+operator has seen it. The other direction (`from_numpy`, DLPack) hands MXNet a Python deleter,
+which runs on the engine's thread and can deadlock a fork, so no batch is made that way.
+
+Invariants: a view holds its NDArray, so the memory outlives it; nothing here writes to an array
+that it did not just allocate; and no buffer is ever used for a second batch.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import math
+import sys
+from typing import Any, Sequence
+
+import numpy as np
+
+MAX_ELEMENTS = 2**31 - 2
+
+# In the order of MXNet's type codes.
+_DTYPES = [np.dtype(name) for name in "float32 float64 float16 uint8 int32 int8 int64 bool".split()]
+_TYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_CPU, _GPU = 1, 2
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
+
+
+class Kind(enum.Enum):
+    """The family of arrays that a value belongs to."""
+
+    NUMPY = "numpy.ndarray"
+    LEGACY = "mxnet.nd.NDArray"
+    MX_NP = "mxnet.np.ndarray"
+
+
+class _Api:
+    def __init__(self) -> None:
+        import mxnet
+
+        self.mx = mxnet
+        self.classes = {Kind.LEGACY: mxnet.nd.NDArray, Kind.MX_NP: mxnet.np.ndarray}
+        self.kinds = {cls: kind for kind, cls in self.classes.items()}
+        self.check = mxnet.base.check_call
+        self.is_np_array = mxnet.util.is_np_array
+        self.lib = mxnet.base._LIB
+        # For calls that cannot block: handing the GIL over costs more than they do.
+        self.quick = ctypes.PyDLL(self.lib._name, handle=self.lib._handle)
+        self.has_large_arrays = mxnet.runtime.Features().is_enabled("INT64_TENSOR_SIZE")
+
+
+_api = functools.lru_cache(maxsize=None)(_Api)
+
+
+def kind_of(value: object) -> Kind | None:
+    """The family of a dense array, or None for anything else. Never loads MXNet."""
+    if isinstance(value, np.ndarray):
+        return Kind.NUMPY
+    return _api().kinds.get(type(value)) if "mxnet" in sys.modules else None
+
+
+def is_mxnet(value: object) -> bool:
+    """Whether `value` is an MXNet array of any class, sparse ones included."""
+    return "mxnet" in sys.modules and isinstance(value, _api().classes[Kind.LEGACY])
+
+
+def current_kind() -> Kind:
+    """The arrays that Gluon's loader would return in this thread."""
+    return Kind.MX_NP if _api().is_np_array() else Kind.LEGACY
+
+
+def supports(dtype: np.dtype) -> bool:
+    return dtype in _TYPE_CODES
+
+
+def dtype_advice(dtype: np.dtype) -> str:
+    """The end of an error message about a dtype that MXNet lacks."""
+    fix = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+    return (
+        f"has dtype {dtype}, which MXNet lacks; convert it to "
+        f"{fix.get(dtype.name, 'one of ' + ', '.join(map(str, _DTYPES)))} or pass a batchify_fn"
+    )
+
+
+def require_room(shape: tuple[int, ...]) -> None:
+    size = math.prod(shape)
+    if size > MAX_ELEMENTS and not _api().has_large_arrays:
+        raise ValueError(
+            f"a batch of shape {shape} has {size:,} elements, but an MXNet array holds fewer "
+            "than 2**31; use a smaller batch_size"
+        )
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> tuple[Any, int]:
+    """A new, unfilled array on cpu(0), and the address of its memory."""
+    api = _api()
+    size = math.prod(shape)
+    if api.has_large_arrays:
+        array = as_kind(api.mx.nd.empty(shape, api.mx.cpu(0), dtype), kind)
+    else:
+        if size > MAX_ELEMENTS:
+            require_room(shape)
+        handle, rank = ctypes.c_void_p(), len(shape)
+        dims = (ctypes.c_uint * rank)(*shape)
+        code = _TYPE_CODES[dtype]
+        api.check(api.quick.MXNDArrayCreateEx(dims, rank, _CPU, 0, 0, code, ctypes.byref(handle)))
+        array = api.classes[kind](handle)
+    address = _address(api.quick, array)
+    if size * dtype.itemsize >= 2 * _HUGE_PAGE:
+        _prefer_huge_pages(address, size * dtype.itemsize)
+    return array, address
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> tuple[Any, np.ndarray]:
+    """A new, unfilled array on cpu(0), and a view to fill it through."""
+    array, address = allocate(shape, dtype, kind)
+    return array, _Memory(array, address, shape, dtype).view()
+
+
+def copy_in(values: np.ndarray, kind: Kind) -> Any:
+    """A copy of NumPy data as an MXNet array, made without waiting for the engine."""
+    array, target = empty(values.shape, values.dtype.newbyteorder("="), kind)
+    target[...] = values
+    return array
+
+
+def wait(array: Any) -> None:
+    """Wait for the operators that write `array`, and raise their errors."""
+    api = _api()
+    api.check(api.lib.MXNDArrayWaitToRead(array.handle))
+
+
+def wait_for_all() -> None:
+    _api().mx.nd.waitall()
+
+
+def borrow(values: np.ndarray, kind: Kind) -> Any:
+    """An MXNet array on NumPy's memory. Only for a worker's own mapping, which is never freed."""
+    if values.dtype in (np.int8, np.bool_):  # which MXNet refuses to borrow
+        return copy_in(values, kind)
+    return as_kind(_api().mx.nd.from_numpy(values.view()), kind)
+
+
+def ready_address(array: Any) -> int:
+    """The address of a host array's finished values."""
+    wait(array)
+    return _address(_api().lib, array)
+
+
+def view(array: Any) -> np.ndarray:
+    """The finished values of any array, for reading; not copied if they are in host memory."""
+    if isinstance(array, np.ndarray):
+        return array
+    if kind_of(array) is None or not on_host(array):
+        return array.asnumpy()
+    return _Memory(array, ready_address(array), array.shape, np.dtype(array.dtype)).view()
+
+
+def on_host(array: Any) -> bool:
+    api, device_type, device_id = _api(), ctypes.c_int(), ctypes.c_int()
+    api.check(
+        api.quick.MXNDArrayGetContext(
+            array.handle, ctypes.byref(device_type), ctypes.byref(device_id)
+        )
+    )
+    return device_type.value != _GPU
+
+
+def rows(array: Any) -> list[Any]:
+    """`list(array)`, without the cost of MXNet's general indexing."""
+    api, cls = _api(), type(array)
+    if api.has_large_arrays or cls not in api.kinds:
+        return [array[row] for row in range(len(array))]
+    result = []
+    for row in range(len(array)):
+        handle = ctypes.c_void_p()
+        api.check(api.quick.MXNDArrayAt(array.handle, row, ctypes.byref(handle)))
+        result.append(cls(handle))
+    return result
+
+
+def as_kind(array: Any, kind: Kind) -> Any:
+    """The same memory as an array of the given MXNet family."""
+    if _api().kinds.get(type(array), kind) is kind:
+        return array
+    return array.as_np_ndarray() if kind is Kind.MX_NP else array.as_nd_ndarray()
+
+
+def stack(arrays: Sequence[Any], kind: Kind) -> Any:
+    """Stack with MXNet's operator, which keeps gradients and leaves GPU data where it is."""
+    mx = _api().mx
+    arrays = [as_kind(array, kind) for array in arrays]
+    stacked = mx.np.stack(arrays) if kind is Kind.MX_NP else mx.nd.stack(*arrays)
+    return moved(stacked, mx.cpu(0)) if on_host(stacked) else stacked
+
+
+def context_of(array: Any) -> Any:
+    return as_kind(array, Kind.LEGACY).context
+
+
+def moved(array: Any, context: Any) -> Any:
+    return array if context_of(array) == context else array.copyto(context)
+
+
+def _address(lib: Any, array: Any) -> int:
+    pointer = ctypes.c_void_p()
+    _api().check(lib.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    return pointer.value or 0
+
+
+class _Memory:
+    """The base of a view: NumPy keeps it alive, and it keeps the NDArray alive."""
+
+    __slots__ = ("__array_interface__", "_owner")
+
+    def __init__(self, owner: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._owner = owner
+        self.__array_interface__: dict[str, Any] = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": (address, False),
+        }
+
+    def view(self) -> np.ndarray:
+        interface = self.__array_interface__
+        if not interface["data"][0]:  # an array without elements has no memory
+            return np.empty(interface["shape"], interface["typestr"])
+        return np.asarray(self)
+
+
+@functools.lru_cache(maxsize=None)
+def _madvise() -> Any:
+    function = ctypes.PyDLL(None).madvise  # type: ignore[arg-type]
+    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return function
+
+
+def _prefer_huge_pages(address: int, size: int) -> None:
+    # Faulting a large array in 4 kB at a time takes longer than filling it.
+    if sys.platform == "linux":
+        start = address + -address % _HUGE_PAGE
+        _madvise()(start, (address + size - start) // _HUGE_PAGE * _HUGE_PAGE, _MADV_HUGEPAGE)
