@@ -1,0 +1,106 @@
+"""Counter-based random numbers, with a stream for each sample."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Tuple, Union
+
+import numpy as np
+
+from batchload.sampling import keys
+from batchload.sampling.task import Task
+
+Size = Union[int, Tuple[int, ...]]
+
+_U11 = np.array(11, np.uint64)
+# Each try of the gamma sampler succeeds at least 19 times in 20.
+_GAMMA_TRIES = 8
+
+
+class Draws:
+    """The generator that a transform's `draw` method receives.
+
+    Every method returns one row for each sample: an array of shape ``(N, *size)``. A row depends
+    on the epoch's key, the sample's position, the transform's place in the pipeline and the calls
+    made before it, and never on the other samples of the batch. Bounds may be arrays that
+    broadcast against the result.
+
+    Examples
+    --------
+    >>> from batchload import transforms as T
+    >>> class Shift(T.Transform):
+    ...     def draw(self, rng, shape):
+    ...         return rng.normal(0, 0.1, size=(1, 1, 1))
+    ...     def apply_batch(self, images, shifts):
+    ...         return images + shifts.astype(images.dtype)
+    """
+
+    __slots__ = ("_counter", "_place", "_stream", "_task")
+
+    def __init__(self, task: Task, place: int) -> None:
+        self._task = task
+        self._place = place
+        self._stream = keys.derive(0, place)
+        self._counter = 0
+
+    def __len__(self) -> int:
+        """The number of samples."""
+        return len(self._task)
+
+    def random(self, size: Size = ()) -> np.ndarray:
+        """Floats, uniform in [0, 1)."""
+        shape = (size,) if isinstance(size, (int, np.integer)) else tuple(size)
+        count = math.prod(shape)
+        first = np.uint64((self._stream + self._counter * keys.GOLDEN) & keys.MASK)
+        self._counter += count
+        counters = self._task.seeds() + first
+        if shape:
+            counters = counters[:, None] + np.arange(count, dtype=np.uint64) * np.uint64(
+                keys.GOLDEN
+            )
+        bits = keys.scramble(counters)
+        bits >>= _U11
+        return (bits.view(np.int64) * 2.0**-53).reshape(len(bits), *shape)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = ()) -> np.ndarray:
+        """Floats, uniform in [low, high)."""
+        return low + (high - low) * self.random(size)
+
+    def integers(self, low: Any, high: Any, size: Size = ()) -> np.ndarray:
+        """Integers, uniform from `low` up to but not including `high`."""
+        return low + ((high - low) * self.random(size)).astype(np.int64)
+
+    def coin(self, p: float = 0.5, size: Size = ()) -> np.ndarray:
+        """Booleans that are true with probability `p`."""
+        return self.random(size) < p
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = ()) -> np.ndarray:
+        """Floats from a normal distribution."""
+        radius = np.sqrt(-2 * np.log1p(-self.random(size)))
+        return loc + scale * radius * np.cos(2 * np.pi * self.random(size))
+
+    def beta(self, a: float, b: float) -> np.ndarray:
+        """One float for each sample, from a beta distribution."""
+        first, second = self._log_gamma(a), self._log_gamma(b)
+        return np.exp(first - np.logaddexp(first, second))
+
+    def permutation(self, count: int) -> np.ndarray:
+        """An order of ``range(count)`` for each sample."""
+        return np.argsort(self.random(count), axis=1)
+
+    def _log_gamma(self, shape: float) -> np.ndarray:
+        # Marsaglia and Tsang (2000) at shape + 1, scaled down; in logs, since tiny shapes underflow.
+        d = shape + 2 / 3
+        x = self.normal(size=_GAMMA_TRIES)
+        v = np.maximum(1 + x / math.sqrt(9 * d), 1e-30) ** 3
+        accepted = np.log1p(-self.random(_GAMMA_TRIES)) < x * x / 2 + d * (1 - v + np.log(v))
+        chosen = v[np.arange(len(v)), accepted.argmax(axis=1)]
+        return np.log(d * chosen) + np.log1p(-self.random()) / shape
+
+    def _branch(self, number: int) -> Draws:
+        return Draws(self._task, branch(self._place, number))
+
+
+def branch(place: int, number: int) -> int:
+    """The place of the `number`-th transform inside the one at `place`."""
+    return keys.derive(~place, number)

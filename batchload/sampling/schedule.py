@@ -1,0 +1,63 @@
+"""A loader's epochs: which one comes next, and where the one being read stands."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from batchload.bridge.gluon_data import Batching
+from batchload.sampling import state
+from batchload.sampling.cursor import Cursor
+from batchload.sampling.order import EpochOrder, Shard
+
+
+class Schedule:
+    """An epoch that was only prefetched does not count: it can be given back and begun again."""
+
+    def __init__(self, seed: int | None, shard: Shard) -> None:
+        self.seed = seed
+        self.shard = shard
+        self._upcoming = Cursor()
+        self._current = self._upcoming  # what a saved state describes
+
+    def begin(self, batch_sampler: Any) -> EpochOrder:
+        cursor, self._upcoming = self._upcoming, Cursor(self._upcoming.epoch + 1)
+        return EpochOrder(batch_sampler, cursor, self.seed, self.shard)
+
+    def reading(self, order: EpochOrder) -> None:
+        self._current = order.cursor
+
+    def finished(self, order: EpochOrder) -> None:
+        if self._current is order.cursor:
+            self._current = Cursor(order.cursor.epoch + 1, carried=order.left_over)
+
+    def give_back(self, order: EpochOrder) -> None:
+        self._upcoming = order.give_back()
+
+    def set_epoch(self, epoch: int) -> None:
+        # A loop that sets each epoch in turn must not undo a state that was just loaded.
+        if epoch != self._upcoming.epoch:
+            self._upcoming = Cursor(epoch)
+        self._current = self._upcoming
+
+    def save(self, batch_sampler: Any, dataset_length: int | None) -> dict[str, Any]:
+        cursor, batching = self._current, Batching.of(batch_sampler)
+        if cursor.carried is None and batching is not None:
+            cursor = dataclasses.replace(cursor, carried=batching.carried)
+        return state.encode(cursor, self._setting(batching, dataset_length))
+
+    def load(self, saved: Any, batch_sampler: Any, dataset_length: int | None) -> None:
+        batching = Batching.of(batch_sampler)
+        cursor, self.seed = state.decode(saved, self._setting(batching, dataset_length))
+        if batching is not None:
+            batching.carried = list(cursor.carried or ())
+        self._current = self._upcoming = cursor
+
+    def _setting(self, batching: Batching | None, dataset_length: int | None) -> state.Setting:
+        if batching is None:
+            order = "batch_sampler"
+        elif batching.shuffled_length is not None:
+            order = "shuffled"
+        else:
+            order = "sampler" if batching.in_order is None else "sequential"
+        return state.Setting(dataset_length, order, self.seed)
