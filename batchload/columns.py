@@ -1,0 +1,293 @@
+"""Columns: one field of a batch, in whichever form the last step left it.
+
+Each form converts to the others on demand, so a step asks for what it needs and data is copied
+only where the form has to change. `deliver` never returns memory that the dataset holds.
+"""
+
+from __future__ import annotations
+
+import abc
+import collections
+import numbers
+from typing import Any, Hashable, NamedTuple, Sequence, Tuple, Union
+
+import numpy as np
+
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.errors import RowProblem, shape_text
+
+# A size is one number for the batch, or an array with a number for each sample.
+Size = Union[int, np.ndarray]
+Shape = Tuple[Size, ...]
+
+_SCALARS = (numbers.Number, np.bool_)
+
+
+class Pixels(NamedTuple):
+    """Samples as kernels read them: sample i is C-contiguous at `base + rows[i] * stride`."""
+
+    base: int
+    stride: int
+    rows: np.ndarray
+    shape: Shape
+    dtype: np.dtype
+    owner: object  # keeps the memory alive
+
+
+class Column(abc.ABC):
+    """The values of one field, for every sample of a batch."""
+
+    __slots__ = ()
+
+    kind: Kind  # the family of arrays that per-sample code receives
+
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def samples(self) -> list[Any]:
+        """The values one by one, as per-sample code expects them."""
+
+    @abc.abstractmethod
+    def stacked(self) -> np.ndarray:
+        """The values as one NumPy array, for reading."""
+
+    def unstacked(self) -> list[np.ndarray]:
+        """A NumPy array for each sample, for reading. Their shapes may differ."""
+        return list(self.stacked())
+
+    def pixels(self) -> Pixels:
+        return Rows(self.stacked(), None, self.kind).pixels()
+
+    def deliver(self, kind: Kind) -> Any:
+        """The field as the user gets it."""
+        return _deliver_numpy(self.stacked(), kind)
+
+    def select(self, rows: Sequence[int]) -> Column:
+        return Rows(self.stacked()[list(rows)], None, self.kind)
+
+
+class Rows(Column):
+    """Rows of an array, not gathered yet. `indices` are in range, or None for every row."""
+
+    __slots__ = ("array", "indices", "kind")
+
+    def __init__(self, array: np.ndarray, indices: np.ndarray | None, kind: Kind) -> None:
+        self.array = array
+        self.indices = indices
+        self.kind = kind
+
+    def __len__(self) -> int:
+        return len(self.array if self.indices is None else self.indices)
+
+    def samples(self) -> list[Any]:
+        if self.kind is Kind.NUMPY or not arrays.supports(self.array.dtype):
+            return list(self.stacked())
+        return Finished(self.deliver(self.kind)).samples()
+
+    def stacked(self) -> np.ndarray:
+        return self.array if self.indices is None else self.array[self.indices]
+
+    def pixels(self) -> Pixels:
+        array, rows = self.array, self.indices
+        if not (array.flags.aligned and array.dtype.isnative and array[:1].flags.c_contiguous):
+            array, rows = np.require(self.stacked(), array.dtype.newbyteorder("="), "CA"), None
+        if rows is None:
+            rows = np.arange(len(array), dtype=np.int64)
+        return Pixels(
+            array.ctypes.data, array.strides[0], rows, array.shape[1:], array.dtype, array
+        )
+
+    def deliver(self, kind: Kind) -> Any:
+        array, indices = self.array, self.indices
+        # `take` would first copy the whole of an array that is strided or unaligned.
+        direct = array.flags.c_contiguous and array.flags.aligned and arrays.supports(array.dtype)
+        if indices is None or not direct:
+            return super().deliver(kind)
+        result, target = arrays.empty((len(indices), *array.shape[1:]), array.dtype, kind)
+        array.take(indices, 0, target, "clip")  # the default mode goes through a buffer
+        return result
+
+    def select(self, rows: Sequence[int]) -> Column:
+        chosen = np.asarray(rows, np.int64)
+        return Rows(self.array, chosen if self.indices is None else self.indices[chosen], self.kind)
+
+
+class Finished(Column):
+    """A field as the user will get it: an MXNet array, or whatever a `batchify_fn` made."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @property
+    def kind(self) -> Kind:  # type: ignore[override]
+        return arrays.kind_of(self.value) or Kind.NUMPY
+
+    @property
+    def has_rows(self) -> bool:
+        return isinstance(self.value, list) or getattr(self.value, "ndim", 0) > 0
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def samples(self) -> list[Any]:
+        if not arrays.is_mxnet(self.value):
+            return list(self.value)
+        if self.kind is Kind.LEGACY and self.value.ndim == 1:
+            # An NDArray cannot be a scalar, and rows of shape (1,) would stack to (N, 1).
+            return list(self.value.asnumpy())
+        return arrays.rows(self.value)
+
+    def stacked(self) -> np.ndarray:
+        if arrays.is_mxnet(self.value) or isinstance(self.value, np.ndarray):
+            return arrays.view(self.value)
+        return Items(list(self.value)).stacked()
+
+    def deliver(self, kind: Kind) -> Any:
+        return self.value
+
+    def select(self, rows: Sequence[int]) -> Column:
+        return (
+            Items(self.value).select(rows) if isinstance(self.value, list) else super().select(rows)
+        )
+
+
+class Items(Column):
+    """One Python object for each sample. With a `kind`, NumPy arrays that stand for that family."""
+
+    __slots__ = ("_kind", "values")
+
+    def __init__(self, values: list[Any], kind: Kind | None = None) -> None:
+        self.values = values
+        self._kind = kind
+
+    @property
+    def kind(self) -> Kind:  # type: ignore[override]
+        return self._kind or (arrays.kind_of(self.values[0]) if self.values else None) or Kind.NUMPY
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def samples(self) -> list[Any]:
+        if self._kind is None or self._kind is Kind.NUMPY:
+            return self.values
+        return [arrays.copy_in(value, self._kind) for value in self.values]
+
+    def stacked(self) -> np.ndarray:
+        if all(issubclass(cls, _SCALARS) for cls in set(map(type, self.values))):
+            return np.asarray(self.values)
+        values = self.unstacked()
+        _require_one_shape(values)
+        return np.asarray(values)
+
+    def pixels(self) -> Pixels:
+        values = self.unstacked()
+        require_same([value.ndim for value in values], "has {} axes, but the batch has {}")
+        if len({value.shape for value in values}) == 1 and self.kind is Kind.NUMPY:
+            return Rows(np.asarray(values), None, self.kind).pixels()
+        _require_one_dtype(values)
+        values = [np.require(value, value.dtype.newbyteorder("="), "CA") for value in values]
+        addresses = np.array([value.ctypes.data for value in values], np.int64)
+        shape = common_shape([value.shape for value in values])
+        return Pixels(0, 1, addresses, shape, values[0].dtype, values)
+
+    def deliver(self, kind: Kind) -> Any:
+        first = self.values[0]
+        if _is_text(first):
+            require_same(list(map(_is_text, self.values)), "holds text where others do not")
+            return list(self.values)
+        if arrays.is_mxnet(first) and all(map(arrays.is_mxnet, self.values)):
+            _require_one_shape(self.values)
+            _require_one_dtype(self.values)
+            # MXNet's stack takes a size of 0 for an unknown one, and 1.6 has none for booleans.
+            if first.size and first.dtype != np.bool_:
+                arrays.require_room((len(self.values), *first.shape))
+                return arrays.stack(self.values, kind)
+        return super().deliver(kind)
+
+    def select(self, rows: Sequence[int]) -> Column:
+        return Items([self.values[row] for row in rows], self._kind)
+
+    def unstacked(self) -> list[np.ndarray]:
+        return [_numeric(row, value) for row, value in enumerate(self.values)]
+
+
+def common_shape(shapes: Sequence[tuple[int, ...]]) -> Shape:
+    """The shapes of all samples as one, with arrays for the sizes that differ."""
+    return tuple(
+        sizes[0] if len(set(sizes)) == 1 else np.array(sizes, np.int64) for sizes in zip(*shapes)
+    )
+
+
+def _deliver_numpy(values: np.ndarray, kind: Kind) -> Any:
+    if values.dtype.kind in "US":
+        return values.tolist()
+    if not arrays.supports(values.dtype.newbyteorder("=")):
+        raise RowProblem(0, arrays.dtype_advice(values.dtype), TypeError)
+    return arrays.copy_in(values, kind)
+
+
+def _is_text(value: object) -> bool:
+    if isinstance(value, list):
+        return bool(value) and _is_text(value[0])
+    return isinstance(value, (str, bytes))
+
+
+def _numeric(row: int, value: Any) -> np.ndarray:
+    if arrays.is_mxnet(value):
+        return arrays.view(value)
+    if isinstance(value, list) and not _is_rectangular(value):
+        raise RowProblem(
+            row, "holds a list whose parts do not form one array; return a tuple for several fields"
+        )
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        held = f"dtype {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+        raise RowProblem(
+            row,
+            f"holds {held}, which is no array of numbers; convert it or pass a batchify_fn",
+            TypeError,
+        )
+    return array
+
+
+def _is_rectangular(parts: list[Any]) -> bool:
+    if all(issubclass(cls, _SCALARS) for cls in set(map(type, parts))):
+        return True
+    if any(map(arrays.is_mxnet, parts)):
+        return False
+    nested = all(_is_rectangular(part) for part in parts if isinstance(part, list))
+    return nested and len({np.shape(part) for part in parts}) == 1
+
+
+def _require_one_shape(values: Sequence[Any]) -> None:
+    shapes = [value.shape for value in values]
+    if shapes.count(shapes[0]) != len(shapes):
+        require_same(
+            [shape_text(shape) for shape in shapes],
+            "is {}, but the batch is {}; add Resize or a crop, or pad in a batchify_fn",
+        )
+
+
+def _require_one_dtype(values: Sequence[Any]) -> None:
+    dtypes = [value.dtype for value in values]
+    if dtypes.count(dtypes[0]) != len(dtypes):
+        require_same(
+            [np.dtype(dtype).name for dtype in dtypes],
+            "has dtype {}, but the batch has {}; cast every sample to one dtype",
+        )
+
+
+def require_same(traits: Sequence[Hashable], complaint: str) -> None:
+    """Blame the first row that differs from the majority."""
+    if traits.count(traits[0]) != len(traits):
+        usual = collections.Counter(traits).most_common(1)[0][0]
+        row = next(row for row, trait in enumerate(traits) if trait != usual)
+        raise RowProblem(row, complaint.format(traits[row], usual))

@@ -1,0 +1,101 @@
+"""Datasets that are arrays in memory, or mapped into it: one gather for each field."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Sequence
+
+import numpy as np
+
+from batchload import trees
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.columns import Column, Items, Rows
+from batchload.errors import shape_text
+from batchload.sampling.task import Indices
+from batchload.sources.base import Source, checked_rows
+from batchload.steps import Batch, Line
+
+
+class Field:
+    """A sequence whose items can be read without calling the user's code."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+
+    @staticmethod
+    def of(values: Any) -> Field | None:
+        if type(values) in (np.ndarray, np.memmap) and values.ndim:
+            return _NumpyField(values) if values.dtype.kind not in "OV" else Field(values)
+        if arrays.kind_of(values) in (Kind.LEGACY, Kind.MX_NP):
+            return _MxnetField(values) if values.ndim and arrays.on_host(values) else None
+        return Field(values) if type(values) in (list, tuple, range) else None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def gather(self, rows: np.ndarray) -> Column:
+        return Items(list(map(self.values.__getitem__, rows.tolist())))
+
+    def is_batched(self) -> bool:
+        return not len(self) or isinstance(self.values[0], (numbers.Number, np.generic, str, bytes))
+
+    def __str__(self) -> str:
+        return "a list"
+
+
+class _NumpyField(Field):
+    def __init__(self, values: np.ndarray) -> None:
+        super().__init__(np.asarray(values))
+        self._kind = Kind.NUMPY
+
+    def gather(self, rows: np.ndarray) -> Column:
+        return Rows(self.values, rows, self._kind)
+
+    def is_batched(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"{shape_text(self.values.shape)} {self.values.dtype}"
+
+
+class _MxnetField(_NumpyField):
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._kind = arrays.kind_of(owner) or Kind.LEGACY
+        self._look(arrays.ready_address(owner))
+
+    def gather(self, rows: np.ndarray) -> Column:
+        # An operator that the user queued since the last batch may be writing, or may have moved it.
+        address = arrays.ready_address(self._owner)
+        if address != self._address:
+            self._look(address)
+        return Rows(self.values, rows, self._kind)
+
+    def _look(self, address: int) -> None:
+        values = arrays.view(self._owner)
+        # An item of a flat NDArray has shape (1,).
+        self.values = values[:, None] if values.ndim == 1 and self._kind is Kind.LEGACY else values
+        self._address = address
+
+
+class ArraySource(Source):
+    """`fields` is one `Field`, or a tuple of them for samples that are tuples."""
+
+    def __init__(
+        self, name: str, reorderings: Sequence[Sequence[Any]], fields: Field | tuple[Field, ...]
+    ) -> None:
+        super().__init__(name, reorderings)
+        self._is_tuple = isinstance(fields, tuple)
+        self._fields = fields if isinstance(fields, tuple) else (fields,)
+
+    def read(self, indices: Indices, batch: Batch) -> trees.Tree:
+        rows = checked_rows(indices, min(map(len, self._fields)))
+        columns = tuple([field.gather(rows) for field in self._fields])
+        return columns if self._is_tuple else columns[0]
+
+    def lines(self) -> list[Line]:
+        if all(field.is_batched() for field in self._fields):
+            return [Line(self.name, "one gather a field", ", ".join(map(str, self._fields)))]
+        note = "a list of objects is collated one by one; an ArrayDataset of arrays is faster"
+        return [Line(self.name, "per sample", note, is_batched=False)]

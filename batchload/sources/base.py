@@ -1,0 +1,70 @@
+"""From the loader's indices to those of the innermost dataset."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from batchload import trees
+from batchload.columns import Items
+from batchload.errors import RowProblem
+from batchload.sampling.task import Indices, as_array
+from batchload.steps import Batch, Line, Step
+
+
+class Source(Step):
+    """Reads the samples of a task, through any `take`, `shard`, `sample` and `filter`."""
+
+    label = "read"
+    is_slow = False  # known to be worth threads, before anything was timed
+
+    def __init__(self, name: str, reorderings: Sequence[Sequence[Any]]) -> None:
+        self.name = name
+        self._reorderings = reorderings
+
+    def run(self, batch: Batch) -> None:
+        batch.data = self.read(self.inner_indices(batch.task.indices), batch)
+
+    def read(self, indices: Indices, batch: Batch) -> trees.Tree:
+        raise NotImplementedError
+
+    def inner_indices(self, indices: Indices) -> Indices:
+        for table in self._reorderings:
+            indices = [table[row] for row in checked_rows(indices, len(table)).tolist()]
+        return indices
+
+
+class IndexSource(Source):
+    """Hands the indices themselves on, to a step that calls the user's dataset with them."""
+
+    def read(self, indices: Indices, batch: Batch) -> trees.Tree:
+        return Items(list(indices))
+
+    def lines(self) -> list[Line]:
+        return []
+
+
+def checked_rows(indices: Indices, length: int) -> np.ndarray:
+    """The indices as int64 in [0, length). Every index passes here before it becomes an address."""
+    if not isinstance(indices, (range, np.ndarray)):
+        if not all(issubclass(cls, (int, np.integer)) for cls in set(map(type, indices))):
+            indices = [_integer(row, index) for row, index in enumerate(indices)]
+    rows = as_array(indices)
+    # As unsigned numbers, negative ones are too large too.
+    if rows.dtype == np.int64 and rows.view(np.uint64).max() < length:
+        return rows
+    for row, index in enumerate(indices):
+        if not -length <= int(index) < length:
+            text = f"is out of range: index {index} in a dataset of {length}; check the sampler"
+            raise RowProblem(row, text, IndexError)
+    return np.array([int(index) % length for index in indices], np.int64)
+
+
+def _integer(row: int, index: Any) -> int:
+    value = index.asnumpy() if hasattr(index, "asnumpy") else np.asarray(index)
+    is_whole = value.dtype.kind in "iu" or (value.dtype.kind == "f" and hasattr(index, "asnumpy"))
+    if value.size != 1 or not is_whole:
+        text = f"has an index of type {type(index).__name__}; a sampler must yield single integers"
+        raise RowProblem(row, text, TypeError)
+    return int(value.item())

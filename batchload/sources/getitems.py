@@ -1,0 +1,88 @@
+"""Datasets of the user's that read a whole batch: `__getitems__(indices)`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from batchload import trees
+from batchload.bridge import arrays
+from batchload.columns import Column, Items, Rows
+from batchload.naming import location_of, name_of
+from batchload.steps import Batch, Code, Line, Step
+from batchload.user_steps import call_on_batch
+
+
+def reads_batches(dataset: object) -> bool:
+    """Whether it has `__getitems__`, and no subclass has since given it a new `__getitem__`."""
+    for cls in type(dataset).__mro__:
+        if "__getitems__" in vars(cls):
+            return vars(cls)["__getitems__"] is not None
+        if "__getitem__" in vars(cls):
+            break
+    return False
+
+
+class GetItemsStep(Step):
+    """Takes the fields of the batch (an array, or a tuple or dict of them) or a list of samples."""
+
+    code = Code.PER_SAMPLE
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.label = name_of(dataset.__getitems__)
+
+    def run(self, batch: Batch) -> None:
+        indices = [
+            int(index) if isinstance(index, np.integer) else index for index in batch.samples()
+        ]
+        try:
+            result = call_on_batch(self.dataset.__getitems__, batch, indices)
+        except Exception:
+            if batch.failures is None or not self._drop_culprits(batch, indices):
+                raise
+            if len(batch):
+                self.run(batch)
+            return
+        if isinstance(result, list) and self._lists_samples(result, indices):
+            batch.data = Items(result)
+        else:
+            batch.data = trees.from_batch(result, self._column)
+        for column in trees.leaves(batch.data):
+            if len(column) != len(batch):
+                raise ValueError(
+                    f"{self.label} returned {len(column)} rows for {len(batch)} indices "
+                    f"({batch.names()}); every field needs a row for each index"
+                )
+
+    def lines(self) -> list[Line]:
+        return [Line(self.label, "one call a batch", location_of(self.dataset.__getitems__))]
+
+    def _drop_culprits(self, batch: Batch, indices: list[Any]) -> bool:
+        for row, index in enumerate(indices):
+            try:
+                self.dataset.__getitems__([index])
+            except Exception as error:
+                batch.fail(row, error, self.label)
+        batch.drop_failed()
+        return len(batch) < len(indices)
+
+    def _lists_samples(self, result: list[Any], indices: list[Any]) -> bool:
+        could_be_fields = all(getattr(item, "shape", ())[:1] == (len(indices),) for item in result)
+        if could_be_fields and len(result) == len(indices):  # square: only a sample can tell
+            return not isinstance(self.dataset[indices[0]], tuple)
+        return len(result) == len(indices) or not any(map(arrays.kind_of, result))
+
+    def _column(self, value: Any) -> Column:
+        if isinstance(value, list):
+            return Items(value)
+        kind = arrays.kind_of(value)
+        if kind is None or not value.ndim:
+            raise TypeError(
+                f"{self.label} returned {type(value).__name__}; it must return an array, a tuple or "
+                "dict of arrays, or a list of samples"
+            )
+        # Copied, since it may be a view of the dataset or a buffer that is filled again.
+        values = np.array(arrays.view(value))
+        return Items(list(values)) if values.dtype == object else Rows(values, None, kind)

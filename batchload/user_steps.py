@@ -1,0 +1,210 @@
+"""The steps that call the user's code: per sample, per batch, and `batchify_fn`."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Callable, Hashable, NamedTuple, Sequence
+
+import numpy as np
+
+from batchload import trees
+from batchload.bridge import arrays
+from batchload.columns import Column, Finished, Items, Rows
+from batchload.errors import RowProblem, with_origin
+from batchload.naming import location_of, name_of
+from batchload.selection import Arity, Selection
+from batchload.steps import Batch, Code, Line, Step
+
+
+class Passing(enum.Enum):
+    """How a per-sample function receives a sample that is a tuple."""
+
+    WHOLE = enum.auto()  # as one argument
+    SPREAD = enum.auto()  # an argument for each field: `transform`
+    FIRST = enum.auto()  # the first field alone: `transform_first`
+
+
+class Packed(NamedTuple):
+    """Stands in for a tuple on its way from one member of a `Compose` to the next."""
+
+    value: tuple[Any, ...]
+
+
+class SampleCall(NamedTuple):
+    """A function that the user attached to each sample."""
+
+    function: Callable[..., Any]
+    passing: Passing
+    place: int
+    feeds_next: bool = False  # its result is the single argument of the next call
+    reason: str = ""  # why it is not batched, and what to change
+
+    def apply(self, sample: Any) -> Any:
+        if self.passing is Passing.WHOLE or not isinstance(sample, tuple):
+            result = self.function(sample)
+        elif type(sample) is Packed:
+            result = self.function(sample.value)
+        elif self.passing is Passing.FIRST and len(sample) > 1:
+            return (self.function(sample[0]), *sample[1:])
+        else:
+            result = self.function(*sample)
+        return Packed(result) if self.feeds_next and isinstance(result, tuple) else result
+
+
+class SampleStep(Step):
+    """Per-sample Python as written. Each sample passes every call before the next one starts.
+
+    With `snapshots`, arrays are copied at once. The step that follows is then a batched one that
+    was written per sample, so the user's code may count on it to be done with a reused buffer.
+    """
+
+    code = Code.PER_SAMPLE
+
+    def __init__(self, calls: Sequence[SampleCall], snapshots: bool = False) -> None:
+        self.calls = tuple(calls)
+        self.snapshots = snapshots
+        self.place = calls[0].place
+        self.label = " + ".join(name_of(call.function) for call in calls)
+
+    def run(self, batch: Batch) -> None:
+        results = []
+        for row, sample in enumerate(batch.samples()):
+            try:
+                for call in self.calls:
+                    sample = call.apply(sample)
+                results.append(_snapshot(sample) if self.snapshots else sample)
+            except Exception as error:
+                batch.fail(row, error, name_of(call.function))
+                results.append(None)
+        # An operator's error comes at the first wait, and only here is its sample still known.
+        for row, sample in enumerate(results):
+            try:
+                for value in trees.leaves(sample):
+                    if arrays.is_mxnet(value):
+                        arrays.wait(value)
+            except Exception as error:
+                batch.fail(row, error, self.label)
+        batch.data = Items(results)
+        batch.drop_failed()
+
+    def lines(self) -> list[Line]:
+        return [_per_sample_line(call.function, call.reason) for call in self.calls]
+
+
+class BatchifyStep(Step):
+    """The user's `batchify_fn`, on the list of samples."""
+
+    code = Code.PER_SAMPLE
+
+    def __init__(self, function: Callable[[list[Any]], Any], place: int, is_last: bool) -> None:
+        self.function = function
+        self.place = place
+        self.is_last = is_last
+        self.label = name_of(function)
+
+    def run(self, batch: Batch) -> None:
+        result = call_on_batch(self.function, batch, batch.samples())
+        if self.is_last:
+            batch.data, batch.result = None, result
+        else:
+            batch.data = trees.from_batch(result)
+            batch.container = tuple if isinstance(result, tuple) else list
+
+    def lines(self) -> list[Line]:
+        return [_per_sample_line(self.function, "a batchify_fn takes its samples one by one")]
+
+
+class FunctionStep(Step):
+    """A function or Block of the user's, on whole batches of MXNet arrays."""
+
+    code = Code.PER_BATCH
+
+    def __init__(self, function: Callable[..., Any], place: int, selection: Selection) -> None:
+        self.function = function
+        self.place = place
+        self.selection = selection
+        self.label = name_of(function)
+        self._arity = Arity.of(function)
+
+    def run(self, batch: Batch) -> None:
+        tree = batch.split()
+        fields = trees.fields(tree)
+        takes_all = self.selection.takes_all or (
+            not self.selection.fields and self._arity.takes_all(self.function, len(fields))
+        )
+        keys = list(fields) if takes_all else self.selection.chosen(list(fields))
+        kind = arrays.current_kind()
+        arguments = [trees.deliver(fields[key], kind) for key in keys]
+        result = call_on_batch(self.function, batch, *arguments)
+        made = trees.from_batch(result, self._column)
+        if takes_all:
+            keeps_keys = (
+                isinstance(tree, dict) and isinstance(made, tuple) and len(made) == len(tree)
+            )
+            batch.data = dict(zip(tree, made)) if keeps_keys else made
+        else:
+            batch.data = trees.with_fields(tree, {**fields, **self._replacements(keys, made)})
+        settle_length(batch, self.label)
+
+    def lines(self) -> list[Line]:
+        return [Line(self.label, "batched, in the calling thread", location_of(self.function))]
+
+    def _replacements(self, keys: list[Hashable], made: trees.Tree) -> dict[Hashable, trees.Tree]:
+        if len(keys) == 1:
+            return {keys[0]: made}
+        if not isinstance(made, tuple) or len(made) != len(keys):
+            raise ValueError(
+                f"{self.label} got {len(keys)} fields and returned {len(trees.fields(made))}; "
+                'return one for each, or pass fields="all" to replace them all'
+            )
+        return dict(zip(keys, made))
+
+    def _column(self, value: Any) -> Column:
+        if isinstance(value, list):
+            return Items(value)
+        if not (isinstance(value, np.ndarray) or arrays.is_mxnet(value)) or value.ndim == 0:
+            what = "a scalar" if hasattr(value, "ndim") else type(value).__name__
+            raise TypeError(
+                f"{self.label} returned {what}; a batch function returns arrays with a row for "
+                "each sample"
+            )
+        if isinstance(value, np.ndarray):
+            try:  # copied now, since the function may fill the same array for the next batch
+                value = Rows(value, None, arrays.Kind.NUMPY).deliver(arrays.current_kind())
+            except RowProblem as problem:
+                raise TypeError(f"the result of {self.label} {problem.text}") from None
+        return Items(value) if isinstance(value, list) else Finished(value)
+
+
+def call_on_batch(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        failure = with_origin(error, f"in {name_of(function)}, on {batch.names()}")
+    raise failure
+
+
+def settle_length(batch: Batch, culprit: str) -> None:
+    """Check that the fields agree on the number of samples, which a batch function may change."""
+    lengths = [len(column) for column in trees.leaves(batch.data) if column.has_rows]
+    if len(set(lengths)) > 1:
+        raise ValueError(
+            f"after {culprit}, the fields of a batch of {len(batch)} samples have different "
+            f"lengths: {', '.join(map(str, lengths))}; keep axis 0 for the samples"
+        )
+    if lengths and lengths[0] != len(batch):
+        batch.task = batch.task.resized(lengths[0])
+
+
+def _per_sample_line(function: Callable[..., Any], reason: str) -> Line:
+    location = location_of(function)
+    note = (
+        reason if not location or location.rpartition(":")[0] in reason else f"{location}: {reason}"
+    )
+    return Line(name_of(function), "per sample", note, is_batched=False)
+
+
+def _snapshot(sample: Any) -> Any:
+    if type(sample) is tuple:
+        return tuple(map(_snapshot, sample))
+    return sample.copy() if isinstance(sample, np.ndarray) or arrays.is_mxnet(sample) else sample
