@@ -1,0 +1,101 @@
+"""Compile a kernel on first use, and keep it on disk where that is possible.
+
+Every kernel is a C function of five pointers, and handles one C-contiguous sample:
+
+    source, target   the sample before and after; never the same memory
+    args             float64: three sizes of the source, three of the target, then its own numbers
+    constants        whatever array the caller attached, the same for the whole batch
+    work             scratch memory of the size that the caller asked for
+
+Kernels allocate nothing and raise nothing: the caller has checked the sizes.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import pathlib
+import threading
+import types
+import warnings
+from typing import Any, Callable
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from batchload import __version__
+
+OPTIONS = {"error_model": "numpy"}
+
+_compiling = threading.RLock()
+
+helper = register_jitable(forceinline=True, **OPTIONS)
+
+
+@helper
+def sizes(args: Any, first: int) -> tuple[int, int, int]:
+    """Three consecutive arguments as integers."""
+    return int(args[first]), int(args[first + 1]), int(args[first + 2])
+
+
+@helper
+def elements(args: Any, first: int) -> int:
+    return int(args[first] * args[first + 1] * args[first + 2])
+
+
+class Kernel:
+    """A function that is compiled once for each pair of element types."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self._compiled: dict[tuple[np.dtype, np.dtype], Any] = {}
+
+    def address(self, source: np.dtype, target: np.dtype) -> int:
+        return self.compiled(source, target).address
+
+    def compiled(self, source: np.dtype, target: np.dtype) -> Any:
+        compiled = self._compiled.get((source, target))
+        if compiled is None:
+            pointers = [numba.types.CPointer(numba.from_dtype(dtype)) for dtype in (source, target)]
+            signature = numba.void(
+                *pointers, numba.types.CPointer(numba.float64), *[numba.types.voidptr] * 2
+            )
+            compiler = functools.partial(numba.cfunc, signature)
+            compiled = compile_cached(compiler, self.function, f"{source}_{target}")
+            # Two threads may both compile; an address that was handed out must stay valid.
+            compiled = self._compiled.setdefault((source, target), compiled)
+        return compiled
+
+
+def compile_cached(compiler: Callable[..., Any], function: Any, variant: str) -> Any:
+    """Compile `function` now, with a cache entry of its own."""
+    # Numba numbers the variants of one name, and processes that compile at once can mix them up.
+    twin = types.FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ = f"{function.__name__}_{variant}_{_fingerprint()}"
+    with _compiling:
+        try:
+            return compiler(cache=True, **OPTIONS)(twin)
+        except numba.core.errors.NumbaError:
+            raise
+        except Exception as error:  # Numba has no one type for a missing, full or damaged cache
+            _warn_uncached(type(error).__name__)
+            return compiler(cache=False, **OPTIONS)(twin)
+
+
+@functools.lru_cache(maxsize=None)
+def _fingerprint() -> str:
+    # Numba's cache notices neither an edited helper in another file nor the bounds-check switch.
+    digest = hashlib.sha256(f"{__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(pathlib.Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:10]
+
+
+@functools.lru_cache(maxsize=None)
+def _warn_uncached(cause: str) -> None:
+    warnings.warn(
+        f"batchload cannot use Numba's disk cache ({cause}), so every start compiles its kernels "
+        "again. Point NUMBA_CACHE_DIR to an empty folder that you can write to.",
+        stacklevel=2,
+    )

@@ -1,0 +1,118 @@
+"""Kernels that handle each element by itself: tables, casts, scaling and reordering."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import carray
+
+from batchload.kernels.compiler import Kernel, elements, sizes
+from batchload.kernels.intrinsics import copy_into
+
+
+@Kernel
+def copy(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    count = elements(args, 0)
+    copy_into(carray(target, count), carray(source, count))
+
+
+@Kernel
+def look_up_planes(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """Cut the sample into args[6] equal planes, and send each through its own table."""
+    planes = int(args[6])
+    length = elements(args, 0) // planes
+    before, after = carray(source, (planes, length)), carray(target, (planes, length))
+    tables = carray(constants, (planes, 256), after.dtype)
+    for plane in range(planes):
+        for at in range(length):
+            after[plane, at] = tables[plane, before[plane, at]]
+
+
+@Kernel
+def look_up_pixels(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC to HWC, with a table for each channel."""
+    height, width, channels = sizes(args, 0)
+    shape = (height * width, channels)
+    before, after = carray(source, shape), carray(target, shape)
+    tables = carray(constants, (channels, 256), after.dtype)
+    for channel in range(channels):
+        for at in range(height * width):
+            after[at, channel] = tables[channel, before[at, channel]]
+
+
+@Kernel
+def look_up_and_split(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC to CHW, with a table for each channel."""
+    height, width, channels = sizes(args, 0)
+    area = height * width
+    before, after = carray(source, area * channels), carray(target, (channels, area))
+    tables = carray(constants, (channels, 256), after.dtype)
+    if channels == 3:
+        for at in range(area):
+            red, green, blue = before[3 * at], before[3 * at + 1], before[3 * at + 2]
+            after[0, at] = tables[0, red]
+            after[1, at] = tables[1, green]
+            after[2, at] = tables[2, blue]
+    else:
+        for channel in range(channels):
+            for at in range(area):
+                after[channel, at] = tables[channel, before[np.uintp(at * channels + channel)]]
+
+
+@Kernel
+def divide_and_split(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC to CHW, divided by args[6]."""
+    height, width, channels = sizes(args, 0)
+    area, divisor = height * width, np.float32(args[6])
+    before, after = carray(source, area * channels), carray(target, (channels, area))
+    if channels == 3:
+        for at in range(area):
+            red, green, blue = before[3 * at], before[3 * at + 1], before[3 * at + 2]
+            after[0, at] = red / divisor
+            after[1, at] = green / divisor
+            after[2, at] = blue / divisor
+    else:
+        for channel in range(channels):
+            for at in range(area):
+                after[channel, at] = before[np.uintp(at * channels + channel)] / divisor
+
+
+@Kernel
+def standardise(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """(x - mean) / std on CHW. The constants are all the means, then all the stds."""
+    channels, height, width = sizes(args, 0)
+    shape = (channels, height * width)
+    before, after = carray(source, shape), carray(target, shape)
+    moments = carray(constants, (2, channels), np.float32)
+    for channel in range(channels):
+        mean, std = moments[0, channel], moments[1, channel]
+        for at in range(height * width):
+            after[channel, at] = (before[channel, at] - mean) / std
+
+
+@Kernel
+def cast(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    count = elements(args, 0)
+    before, after = carray(source, count), carray(target, count)
+    for at in range(count):
+        after[at] = before[at]
+
+
+@Kernel
+def cast_to_narrow(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """Floats to integers of under 32 bits, wrapping as a C cast does: 300.7 becomes 44."""
+    count = elements(args, 0)
+    before, after = carray(source, count), carray(target, count)
+    for at in range(count):
+        after[at] = np.int32(before[at])
+
+
+@Kernel
+def rearrange(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """The constants say, for each element of the result, which one of the source it is."""
+    count = elements(args, 3)
+    before, after = carray(source, elements(args, 0)), carray(target, count)
+    places = carray(constants, count, np.uint32)
+    for at in range(count):
+        after[at] = before[places[at]]
