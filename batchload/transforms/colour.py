@@ -1,0 +1,191 @@
+"""Random changes of colour, on (H, W, C) images with 1 or 3 channels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from batchload.columns import Shape
+from batchload.kernels import colour
+from batchload.kernels.chain import Chain
+from batchload.kernels.compiler import Kernel
+from batchload.sampling.draws import Draws
+from batchload.transforms.arguments import Arguments
+from batchload.transforms.base import Fusable
+
+# The principal components of ImageNet's colours (Krizhevsky et al., 2012), scaled by their spread.
+_COMPONENTS = np.array(
+    np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
+    * [55.46, 4.794, 1.148],
+    np.float32,
+)
+
+
+def recolour(chain: Chain, kernel: Kernel, *args: Any) -> None:
+    """Append a colour kernel. A grey image has a brightness and a contrast, and nothing else."""
+    if chain.channels == 3 or kernel in (colour.brightness, colour.contrast):
+        chain.call(kernel, *args)
+
+
+class Colouring(Fusable):
+    def _check(self, chain: Chain) -> None:
+        self._require_hwc(chain)
+        need = "needs 1 or 3 channels; drop or convert the others first"
+        self._require(chain.channels in (1, 3), chain, need)
+        self._require_arithmetic(chain)
+
+
+class _RandomFactor(Colouring):
+    _kernel: Kernel
+    _spread: float
+
+    def _draw(self, rng: Draws, shape: Shape) -> np.ndarray:
+        return rng.uniform(max(0, 1 - self._spread), 1 + self._spread)
+
+    def _apply(self, chain: Chain, factors: np.ndarray) -> None:
+        recolour(chain, self._kernel, factors)
+
+
+class RandomBrightness(_RandomFactor):
+    """Multiply each (H, W, C) image by a factor from ``[max(0, 1 - brightness), 1 + brightness]``.
+
+    Examples
+    --------
+    >>> RandomBrightness(0.4)(np.zeros((8, 32, 32, 3), np.uint8)).dtype
+    dtype('uint8')
+    """
+
+    _kernel = colour.brightness
+
+    def __init__(self, brightness: float) -> None:
+        self._spread = self._brightness = Arguments(self).number("brightness", brightness, 0)
+
+
+class RandomContrast(_RandomFactor):
+    """Scale each (H, W, C) image about its mean grey by ``[max(0, 1 - contrast), 1 + contrast]``.
+
+    Examples
+    --------
+    >>> RandomContrast(0.4)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    _kernel = colour.contrast
+
+    def __init__(self, contrast: float) -> None:
+        self._spread = self._contrast = Arguments(self).number("contrast", contrast, 0)
+
+
+class RandomSaturation(_RandomFactor):
+    """Scale each (H, W, C) image's colours by ``[max(0, 1 - saturation), 1 + saturation]``.
+
+    Grey pixels stay as they are. Gluon's class differs: it takes its grey from blue alone.
+
+    Examples
+    --------
+    >>> RandomSaturation(0.9)(np.full((1, 1, 3), 200, np.uint8)).ravel().tolist()
+    [200, 200, 200]
+    """
+
+    _kernel = colour.saturation
+
+    def __init__(self, saturation: float) -> None:
+        self._spread = self._saturation = Arguments(self).number("saturation", saturation, 0)
+
+
+class RandomHue(_RandomFactor):
+    """Turn the hue of each (H, W, C) image in 0..255 by up to `hue` full turns either way.
+
+    Examples
+    --------
+    >>> RandomHue(0.1)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    _kernel = colour.hue
+
+    def __init__(self, hue: float) -> None:
+        self._spread = self._hue = Arguments(self).number("hue", hue, 0)
+
+
+class RandomColorJitter(Colouring):
+    """Change brightness, contrast, saturation and hue, in a random order for each (H, W, C) image.
+
+    Parameters
+    ----------
+    brightness, contrast, saturation : float
+        Each factor is 1 plus or minus up to this much. Zero leaves the change out.
+    hue : float
+        The hue turns by up to this many full turns either way.
+
+    Examples
+    --------
+    >>> RandomColorJitter(0.4, 0.4, 0.4)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    _kernels = (colour.brightness, colour.contrast, colour.saturation, colour.hue)
+
+    def __init__(
+        self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0
+    ) -> None:
+        check = Arguments(self)
+        self._brightness = check.number("brightness", brightness, 0)
+        self._contrast = check.number("contrast", contrast, 0)
+        self._saturation = check.number("saturation", saturation, 0)
+        self._hue = check.number("hue", hue, 0)
+        self._spreads = np.array([self._brightness, self._contrast, self._saturation, self._hue])
+
+    def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+        """The four amounts, and the order of the changes that are switched on."""
+        amounts = np.array([1, 1, 1, 0]) + rng.uniform(-self._spreads, self._spreads, size=4)
+        used = np.flatnonzero(self._spreads)
+        return amounts, used[rng.permutation(len(used))]
+
+    def _apply(self, chain: Chain, params: tuple[np.ndarray, np.ndarray]) -> None:
+        amounts, order = params
+        for turn in order.T:
+            for change in np.flatnonzero(self._spreads):
+                with chain.only(turn == change):
+                    recolour(chain, self._kernels[change], amounts[:, change])
+
+
+class RandomLighting(Colouring):
+    """Add AlexNet's PCA noise to each (H, W, C) image in 0..255, with standard deviation `alpha`.
+
+    Examples
+    --------
+    >>> RandomLighting(0.1)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    def __init__(self, alpha: float) -> None:
+        self._alpha = Arguments(self).number("alpha", alpha, 0)
+
+    def _draw(self, rng: Draws, shape: Shape) -> np.ndarray:
+        return rng.normal(0, self._alpha, size=3).astype(np.float32)
+
+    def _apply(self, chain: Chain, alphas: np.ndarray) -> None:
+        terms = alphas[:, None, :] * _COMPONENTS
+        recolour(chain, colour.shift_channels, *(terms[..., 0] + terms[..., 1] + terms[..., 2]).T)
+
+
+class RandomGray(Colouring):
+    """Turn each (H, W, C) image grey with probability `p`, keeping its channels and its dtype.
+
+    Examples
+    --------
+    >>> RandomGray(p=1)(np.array([[[255, 0, 0]]], np.uint8)).ravel().tolist()
+    [76, 76, 76]
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self._p = Arguments(self).probability("p", p)
+
+    def _draw(self, rng: Draws, shape: Shape) -> np.ndarray:
+        return rng.coin(self._p)
+
+    def _apply(self, chain: Chain, chosen: np.ndarray) -> None:
+        with chain.only(chosen):
+            recolour(chain, colour.to_grey)

@@ -1,0 +1,152 @@
+"""Transforms that are made of other transforms."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from typing import Any, Callable, Iterable, Iterator
+
+import numpy as np
+
+from batchload.kernels.chain import Chain
+from batchload.sampling.draws import Draws
+from batchload.transforms.arguments import Arguments
+from batchload.transforms.base import Fusable, Transform, Unfit, layout_of, runs_as_defined
+from batchload.transforms.mixing import Mixer
+
+Member = Callable[..., Any]
+
+
+class Compose(Transform):
+    """Apply transforms one after the other. Neighbouring built-in ones run as one fused pass.
+
+    Parameters
+    ----------
+    transforms : list of callable
+        batchload's transforms, Blocks or functions. The last two receive what the `Compose`
+        receives: batches under ``transform_batch``, single samples under ``transform_first``.
+
+    Examples
+    --------
+    >>> from batchload import transforms as T
+    >>> Compose([T.RandomCrop(32, pad=4), T.ToTensor()])(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 3, 32, 32)
+    """
+
+    def __init__(self, transforms: Iterable[Member]) -> None:
+        Arguments(self).require(
+            isinstance(transforms, Iterable), "transforms", transforms, "a list"
+        )
+        self._transforms: list[Member] = []
+        # Gluon's Compose leaves a None at the end of any list that it was given.
+        self.add(*(member for member in transforms if member is not None))
+
+    def add(self, *transforms: Member) -> None:
+        """Append transforms."""
+        for member in transforms:
+            _require_callable(self, member)
+        self._transforms.extend(transforms)
+
+    def __len__(self) -> int:
+        return len(self._transforms)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        return Compose(self._transforms[key]) if isinstance(key, slice) else self._transforms[key]
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self._transforms)
+
+    def forward(self, images: Any, labels: Any = None) -> Any:
+        """Transform one image or a batch. Given labels too, return both, as `MixUp` needs."""
+        from batchload.transforms.direct import apply_directly
+
+        members = [part for member in self._transforms for part in flatten(member)]
+        for is_batchable, group in itertools.groupby(members, is_per_sample_safe):
+            if is_batchable:
+                images = apply_directly(list(group), images)
+                continue
+            for member in group:
+                if isinstance(member, Mixer):
+                    images, labels = member(images, labels)
+                else:
+                    images = member(images)
+        return images if labels is None else (images, labels)
+
+    def __repr__(self) -> str:
+        members = "".join(f"{member!r},\n" for member in self._transforms)
+        return f"{type(self).__name__}([\n{textwrap.indent(members, '    ')}])"
+
+
+class RandomApply(Fusable):
+    """Apply a transform to each sample with probability `p`.
+
+    Parameters
+    ----------
+    transforms : callable or list of callable
+        What to apply. It must keep the dtype and the layout.
+    p : float
+        The probability.
+
+    Examples
+    --------
+    >>> from batchload import transforms as T
+    >>> RandomApply(T.RandomColorJitter(0.4, 0.4), p=0.8)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    def __init__(self, transforms: Member | Iterable[Member], p: float = 0.5) -> None:
+        self.transforms: Any = (
+            Compose(transforms) if isinstance(transforms, (list, tuple)) else transforms
+        )
+        _require_callable(self, self.transforms)
+        if any(isinstance(member, Mixer) for member in flatten(self.transforms)):
+            raise ValueError("RandomApply cannot hold MixUp or CutMix; set their own p instead")
+        self.p = Arguments(self).probability("p", p)
+
+    def forward(self, images: Any) -> Any:
+        """Transform one image, or a batch if there are four axes."""
+        if getattr(images, "ndim", 0) == 4 or self._is_fusable():
+            return super().forward(images)
+        # A Block or a function expects the single image that the caller gave, not a batch of one.
+        return self.transforms(images) if np.random.random() < self.p else images
+
+    def _is_fusable(self) -> bool:
+        return all(map(is_fusable, flatten(self.transforms)))
+
+    def _join(self, chain: Chain, rng: Draws) -> None:
+        before = chain.dtype, len(chain.shape), layout_of(chain)
+        with chain.only(rng.coin(self.p)):
+            for number, member in enumerate(flatten(self.transforms)):
+                member._join(chain, rng._branch(number))  # type: ignore[attr-defined]
+            if (chain.dtype, len(chain.shape), layout_of(chain)) != before:
+                raise self._mismatch()
+
+    def _mismatch(self) -> Unfit:
+        return Unfit(
+            f"{self!r} would give only some samples a new dtype or layout; "
+            "move Cast and ToTensor out of it"
+        )
+
+
+def flatten(function: Member) -> list[Member]:
+    """The members of a `Compose`, however deeply nested; anything else by itself."""
+    if runs_as_defined(function, Compose):
+        return [part for member in function for part in flatten(member)]  # type: ignore[attr-defined]
+    return [function]
+
+
+def is_fusable(member: Member) -> bool:
+    if runs_as_defined(member, RandomApply):
+        return member._is_fusable()  # type: ignore[attr-defined]
+    return runs_as_defined(member, Fusable)
+
+
+def is_per_sample_safe(member: Member) -> bool:
+    """Whether it gives a sample the same in a batch as it does alone."""
+    return is_fusable(member) or runs_as_defined(member, Transform)
+
+
+def _require_callable(owner: Transform, member: Any) -> None:
+    if isinstance(member, type) or not callable(member):
+        hint = f"; did you mean {member.__name__}()?" if isinstance(member, type) else ""
+        raise TypeError(f"{type(owner).__name__} takes transforms, not {member!r}{hint}")

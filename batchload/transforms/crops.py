@@ -1,0 +1,234 @@
+"""Transforms that cut a window out of each image."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+
+from batchload.columns import Shape, Size
+from batchload.kernels.chain import Chain
+from batchload.sampling.draws import Draws
+from batchload.transforms.arguments import Arguments, height_width
+from batchload.transforms.geometry import Resampling, add_border, choose, require_pixels
+
+_TRIES = 10
+
+
+class Box(NamedTuple):
+    top: Size
+    left: Size
+    height: Size
+    width: Size
+
+
+class _Crop(Resampling):
+    """Draws a box, cuts it out and brings it to `_size`."""
+
+    _size: Any
+
+    def _apply(self, chain: Chain, box: Box) -> None:
+        chain.crop(*box)
+
+    def _result_size(self, shape: Shape) -> tuple[Size, Size]:
+        return (shape[0], shape[1]) if self._size is None else height_width(self._size)
+
+    def _fitting_size(self, shape: Shape) -> tuple[Size, Size]:
+        """`_size`, shrunk at its own aspect ratio until it fits the image."""
+        (height, width), (room_height, room_width) = height_width(self._size), shape[:2]
+        too_high = room_height < height
+        width, height = (
+            choose(too_high, width * room_height / height, width),
+            choose(too_high, room_height, height),
+        )
+        too_wide = room_width < width
+        width, height = (
+            choose(too_wide, room_width, width),
+            choose(too_wide, height * room_width / width, height),
+        )
+        return _whole(height), _whole(width)
+
+    def _centred_box(self, shape: Shape) -> Box:
+        height, width = self._fitting_size(shape)
+        return Box((shape[0] - height) // 2, (shape[1] - width) // 2, height, width)
+
+
+class CenterCrop(_Crop):
+    """Cut the middle out of (H, W, C) images. A smaller image is cropped and then enlarged.
+
+    Parameters
+    ----------
+    size : int or (width, height)
+        The size of the result.
+    interpolation : int
+        As for `Resize`.
+
+    Examples
+    --------
+    >>> CenterCrop((24, 16))(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 16, 24, 3)
+    """
+
+    def __init__(self, size: int | Sequence[int], interpolation: int = 1) -> None:
+        check = Arguments(self)
+        self._size = check.size(size)
+        self._interpolation = check.interpolation(interpolation)
+
+    def _draw(self, rng: Draws, shape: Shape) -> Box:
+        return self._centred_box(shape)
+
+
+class CropResize(_Crop):
+    """Cut one fixed window out of (H, W, C) images, and resize it if `size` is given.
+
+    Parameters
+    ----------
+    x, y, width, height : int
+        The window, which must lie inside the image.
+    size : int or (width, height), optional
+        The size of the result.
+    interpolation : int, optional
+        As for `Resize`; bilinear by default.
+
+    Examples
+    --------
+    >>> CropResize(2, 4, 20, 10)(np.zeros((32, 32, 3), np.uint8)).shape
+    (10, 20, 3)
+    """
+
+    def __init__(
+        self,
+        x: int,
+        y: int,
+        width: int,
+        height: int,
+        size: int | Sequence[int] | None = None,
+        interpolation: int | None = None,
+    ) -> None:
+        check = Arguments(self)
+        self._x, self._y = check.whole("x", x), check.whole("y", y)
+        self._width, self._height = check.whole("width", width, 1), check.whole("height", height, 1)
+        self._size = None if size is None else check.size(size)
+        self._interpolation = None if interpolation is None else check.interpolation(interpolation)
+
+    def _check(self, chain: Chain) -> None:
+        super()._check(chain)
+        bottom, right = self._y + self._height, self._x + self._width
+        self._require(
+            (chain.shape[0] >= bottom) & (chain.shape[1] >= right),
+            chain,
+            f"needs at least {bottom} rows and {right} columns; move the window or Resize first",
+        )
+
+    def _draw(self, rng: Draws, shape: Shape) -> Box:
+        return Box(self._y, self._x, self._height, self._width)
+
+
+class RandomCrop(_Crop):
+    """Pad (H, W, C) images, and cut a window out of each at a random place.
+
+    An image that is smaller than `size` even when padded is cropped and then enlarged.
+
+    Parameters
+    ----------
+    size : int or (width, height)
+        The size of the result.
+    pad : int or (top, bottom, left, right), optional
+        The border to add first.
+    pad_value : float or sequence of float
+        Its colour: one value, or one for each channel.
+    interpolation : int
+        As for `Resize`.
+    mask_value : int
+        The label of a mask's border.
+
+    Examples
+    --------
+    >>> RandomCrop(32, pad=4)(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        pad: int | Sequence[int] | None = None,
+        pad_value: float | Sequence[float] = 0,
+        interpolation: int = 1,
+        *,
+        mask_value: int = 0,
+    ) -> None:
+        check = Arguments(self)
+        self._size = check.size(size)
+        self._pad = None if pad is None else check.padding(pad)
+        self._pad_value = check.numbers("pad_value", pad_value)
+        self._interpolation = check.interpolation(interpolation)
+        self._mask_value = check.number("mask_value", mask_value)
+
+    def _check(self, chain: Chain) -> None:
+        self._require_hwc(chain)
+        if self._pad:
+            add_border(self, chain)
+        require_pixels(self, chain)
+
+    def _draw(self, rng: Draws, shape: Shape) -> Box:
+        return _placed_at_random(rng, shape, *self._fitting_size(shape))
+
+
+class RandomResizedCrop(_Crop):
+    """Cut a window of random area and aspect ratio out of each (H, W, C) image, and resize it.
+
+    Parameters
+    ----------
+    size : int or (width, height)
+        The size of the result.
+    scale : (float, float)
+        The range of the window's share of the image's area.
+    ratio : (float, float)
+        The range of its width over its height.
+    interpolation : int
+        As for `Resize`.
+
+    Examples
+    --------
+    >>> RandomResizedCrop(224)(np.zeros((375, 500, 3), np.uint8)).shape
+    (224, 224, 3)
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3.0 / 4.0, 4.0 / 3.0),
+        interpolation: int = 1,
+    ) -> None:
+        check = Arguments(self)
+        self._size = check.size(size)
+        self._scale = check.bounds("scale", (scale, 1.0) if np.isscalar(scale) else scale)
+        check.require(self._scale[0] >= 0 < self._scale[1], "scale", scale, "shares of the area")
+        self._ratio = check.bounds("ratio", ratio, positive=True)
+        self._interpolation = check.interpolation(interpolation)
+
+    def _draw(self, rng: Draws, shape: Shape) -> Box:
+        room_height, room_width = (np.reshape(size, (-1, 1)) for size in shape[:2])
+        area = rng.uniform(*self._scale, size=_TRIES) * (room_height * room_width)
+        ratio = np.exp(rng.uniform(*map(math.log, self._ratio), size=_TRIES))
+        heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        fits = (heights <= room_height) & (widths <= room_width) & (heights * widths > 0)
+        first = np.arange(len(fits)), fits.argmax(axis=1)
+        box = _placed_at_random(rng, shape, _whole(heights[first]), _whole(widths[first]))
+        found = fits[first]
+        if found.all():
+            return box
+        return Box(*(np.where(found, *choices) for choices in zip(box, self._centred_box(shape))))
+
+
+def _placed_at_random(rng: Draws, shape: Shape, height: Size, width: Size) -> Box:
+    top, left = rng.integers(0, shape[0] - height + 1), rng.integers(0, shape[1] - width + 1)
+    return Box(top, left, height, width)
+
+
+def _whole(size: Any) -> Size:
+    return (
+        np.maximum(size.astype(np.int64), 1) if isinstance(size, np.ndarray) else max(int(size), 1)
+    )

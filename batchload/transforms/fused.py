@@ -1,0 +1,145 @@
+"""The step that runs neighbouring built-in transforms as one pass over each field."""
+
+from __future__ import annotations
+
+from typing import Any, Hashable, NamedTuple, Sequence
+
+import numpy as np
+
+from batchload import trees
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.columns import Column, Finished, Items, Pixels, Rows
+from batchload.errors import RowProblem, shape_text
+from batchload.kernels.chain import Chain
+from batchload.kernels.program import Program
+from batchload.selection import Selection
+from batchload.steps import Batch, Line, Step
+from batchload.transforms.base import Unfit, height_and_width
+
+_MOST_PROGRAMS = 32
+
+
+class Use(NamedTuple):
+    """A transform, or a batch function, at its place in a pipeline."""
+
+    transform: Any
+    place: int
+    selection: Selection = Selection()
+    keeps_kind: bool = False  # NumPy samples stay NumPy, where `transform_batch` makes NDArrays
+
+
+class FusedStep(Step):
+    """Gathers, transforms and stores each sample in one go.
+
+    With `delivers`, nothing else looks at the result, so it is written straight into the MXNet
+    arrays that the user gets.
+    """
+
+    def __init__(self, uses: Sequence[Use]) -> None:
+        self.uses = tuple(uses)
+        self.place = uses[0].place
+        self.label = " + ".join(type(use.transform).__name__ for use in uses)
+        self.delivers = False
+        self._touched: dict[tuple[Hashable, ...], dict[Hashable, bool]] = {}
+        self._programs: dict[Hashable, dict[Hashable, Program]] = {}
+
+    def run(self, batch: Batch) -> None:
+        tree = batch.split()
+        fields = trees.fields(tree)
+        touched = self._touched_fields(tuple(fields))
+        inputs = {key: pixels_of(fields[key], key, self.label) for key in touched}
+        for key, program in self._programs_for(batch, tuple(fields), inputs).items():
+            keeps_kind = touched[key] and not self.delivers
+            kind = fields[key].kind if keeps_kind else arrays.current_kind()
+            fields[key] = run_program(program, inputs[key], kind)
+        batch.data = trees.with_fields(tree, fields)
+
+    def lines(self) -> list[Line]:
+        return [
+            Line(" ".join(repr(use.transform).split()), "fused kernel", use.transform._remark())
+            for use in self.uses
+        ]
+
+    def _touched_fields(self, keys: tuple[Hashable, ...]) -> dict[Hashable, bool]:
+        """The fields that some transform changes, and whether each keeps its family of arrays."""
+        touched = self._touched.get(keys)
+        if touched is None:
+            touched = {}
+            for use in self.uses:
+                for key in use.selection.chosen(keys) + use.selection.chosen_masks(keys):
+                    touched[key] = touched.get(key, True) and use.keeps_kind
+            self._touched[keys] = touched
+        return touched
+
+    def _programs_for(
+        self, batch: Batch, keys: tuple[Hashable, ...], inputs: dict[Hashable, Pixels]
+    ) -> dict[Hashable, Program]:
+        signature: Any = (keys, *[(pixels.shape, pixels.dtype) for pixels in inputs.values()])
+        try:
+            return self._programs[signature]
+        except TypeError:  # sizes that differ between samples are arrays, and have no hash
+            signature = None
+        except KeyError:
+            pass
+        chains = {key: Chain(pixels.shape, pixels.dtype) for key, pixels in inputs.items()}
+        has_drawn = False
+        for use in self.uses:
+            images, masks = use.selection.chosen(keys), use.selection.chosen_masks(keys)
+            for key in masks:
+                require_matching(chains[images[0]], chains[key])
+            for key in images + masks:
+                chains[key].is_mask = key in masks
+                rng = batch.draws(use.place)
+                use.transform._join(chains[key], rng)
+                has_drawn |= rng._counter > 0
+        programs = {key: chain.finish() for key, chain in chains.items()}
+        if signature is not None and not has_drawn and len(self._programs) < _MOST_PROGRAMS:
+            self._programs[signature] = programs
+        return programs
+
+
+def column_of(field: trees.Tree, key: Hashable, culprit: str) -> Column:
+    if not isinstance(field, Column):
+        raise Unfit(f"{culprit} needs an array, but field {key!r} holds a {type(field).__name__}")
+    return field
+
+
+def pixels_of(field: trees.Tree, key: Hashable, culprit: str) -> Pixels:
+    pixels = column_of(field, key, culprit).pixels()
+    if pixels.dtype.kind not in "buif" or pixels.dtype.itemsize > 8:
+        raise Unfit(f"{culprit} needs real numbers, but field {key!r} has dtype {pixels.dtype}")
+    return pixels
+
+
+def run_program(program: Program, pixels: Pixels, kind: Kind) -> Column:
+    if not arrays.supports(program.dtype):
+        kind = Kind.NUMPY  # for a later step to convert, or for collation to refuse
+    if not program.is_uniform:
+        return Items(program.run_ragged(pixels), kind)
+    shape: Any = (len(pixels.rows), *program.shape)
+    if kind is Kind.NUMPY:
+        result = np.empty(shape, program.dtype)
+        program.run(pixels, result.ctypes.data)
+        return Rows(result, None, kind)
+    array, address = arrays.allocate(shape, program.dtype, kind)
+    program.run(pixels, address)
+    return Finished(array)
+
+
+def require_matching(image: Chain, mask: Chain) -> None:
+    """A mask follows its image by getting the same draws, which takes the same size."""
+    if len(image.shape) < 2 or len(mask.shape) not in (2, 3):
+        raise Unfit(
+            f"a mask is height × width, with or without channels, not {shape_text(mask.shape)}"
+        )
+    size = height_and_width(image)
+    matches = np.atleast_1d((size[0] == mask.shape[0]) & (size[1] == mask.shape[1]))
+    if not matches.all():
+        row = int(matches.argmin())
+        of_image, of_mask = (
+            shape_text([np.broadcast_to(each, matches.shape)[row] for each in sizes])
+            for sizes in (size, mask.shape[:2])
+        )
+        text = f"has an image of {of_image} and a mask of {of_mask}; masks= needs them equal"
+        raise RowProblem(row, text, Unfit)

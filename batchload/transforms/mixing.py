@@ -1,0 +1,147 @@
+"""MixUp and CutMix, which mix the samples of a batch on purpose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from batchload.errors import RowProblem, shape_text
+from batchload.kernels import patch
+from batchload.kernels.chain import Chain, Layout
+from batchload.sampling.draws import Draws
+from batchload.transforms.arguments import Arguments
+from batchload.transforms.base import Fusable, height_and_width, layout_of
+from batchload.transforms.erasing import box_around
+
+
+class Mixer(Fusable):
+    """Pairs each sample with another one of its batch, and mixes their labels as it does them."""
+
+    def __init__(self, num_classes: int, alpha: float, p: float) -> None:
+        check = Arguments(self)
+        self._num_classes = check.whole("num_classes", num_classes, 1)
+        self._alpha = check.number("alpha", alpha)
+        check.require(alpha > 0, "alpha", alpha, "positive")
+        self._p = check.probability("p", p)
+
+    def forward(self, images: Any, labels: Any = None) -> Any:
+        """Return the mixed batch and its soft labels."""
+        from batchload.transforms.direct import apply_directly
+
+        if getattr(labels, "ndim", 0) == 0 and not isinstance(labels, list):
+            raise TypeError(
+                f"{self!r} mixes the samples of a batch, and needs the images and the labels; "
+                "attach it with transform_batch"
+            )
+        return apply_directly([self], images, labels)
+
+    def _mix(self, chain: Chain, images: np.ndarray, labels: np.ndarray, rng: Draws) -> np.ndarray:
+        """Add the mixing of `images` to their chain, and return the soft labels."""
+        targets = self._soft(labels)
+        ring = np.argsort(rng.random())
+        partners = np.empty_like(ring)
+        partners[ring] = np.roll(ring, 1)  # a ring, so that no sample meets itself
+        shares = np.where(rng.coin(self._p), rng.beta(self._alpha, self._alpha), 1.0)
+        shares = self._combine(chain, images, partners, shares, rng).astype(np.float32)[:, None]
+        return targets * shares + targets[partners] * (1 - shares)
+
+    def _combine(
+        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
+    ) -> np.ndarray:
+        """Append the kernel, and return the share that each sample really keeps of itself."""
+        raise NotImplementedError
+
+    def _soft(self, labels: np.ndarray) -> np.ndarray:
+        classes = self._num_classes
+        if labels.shape[1:] == (classes,) and classes > 1:
+            return labels.astype(np.float32)
+        if labels.shape[1:] not in ((), (1,)):
+            raise ValueError(
+                f"{self!r} got labels of {shape_text(labels.shape[1:])}, but needs a class number "
+                f"or {classes} weights for each sample"
+            )
+        labels = labels.reshape(-1)
+        valid = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
+        if not valid.all():
+            row = int(valid.argmin())
+            text = (
+                f"has label {labels[row]}, but {self!r} takes 0 to {classes - 1}; check num_classes"
+            )
+            raise RowProblem(row, text)
+        targets = np.zeros((len(labels), classes), np.float32)
+        targets[np.arange(len(labels)), labels.astype(np.int64)] = 1
+        return targets
+
+
+class MixUp(Mixer):
+    """Blend each sample with another one of its batch (Zhang et al., 2018).
+
+    Takes samples of any shape with labels of shape (N,) or (N, num_classes), and returns float32
+    labels of shape (N, num_classes). Train with ``SoftmaxCrossEntropyLoss(sparse_label=False)``.
+
+    Parameters
+    ----------
+    num_classes : int
+        The number of classes.
+    alpha : float
+        A sample keeps a share of itself that is drawn from Beta(alpha, alpha).
+    p : float
+        The probability that a sample is mixed.
+
+    Examples
+    --------
+    >>> images, labels = MixUp(10)(np.zeros((8, 3, 32, 32), np.float32), np.arange(8))
+    >>> labels.shape
+    (8, 10)
+    """
+
+    def __init__(self, num_classes: int, alpha: float = 0.2, p: float = 1.0) -> None:
+        super().__init__(num_classes, alpha, p)
+
+    def _combine(
+        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
+    ) -> np.ndarray:
+        self._require_arithmetic(chain)
+        chain.call(patch.blend, shares, partners, constants=images)
+        return shares
+
+
+class CutMix(Mixer):
+    """Paste a box from another image of the batch into each image (Yun et al., 2019).
+
+    Takes (N, H, W, C) or (N, C, H, W), and returns labels as `MixUp` does, weighted by the area
+    that each image really covers.
+
+    Parameters
+    ----------
+    num_classes : int
+        The number of classes.
+    alpha : float
+        The box's share of the area is drawn from Beta(alpha, alpha), before the edges cut it.
+    p : float
+        The probability that an image gets a box.
+
+    Examples
+    --------
+    >>> images, labels = CutMix(10)(np.zeros((8, 3, 32, 32), np.float32), np.arange(8))
+    >>> bool(np.allclose(labels.sum(axis=1), 1))
+    True
+    """
+
+    def __init__(self, num_classes: int, alpha: float = 1.0, p: float = 1.0) -> None:
+        super().__init__(num_classes, alpha, p)
+
+    def _combine(
+        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
+    ) -> np.ndarray:
+        self._require_image(chain)
+        height, width = room = height_and_width(chain)
+        side = np.sqrt(1 - shares)
+        box = box_around(
+            rng, room, (height * side).astype(np.int64), (width * side).astype(np.int64)
+        )
+        chain.move(
+            patch.paste_box, *box, layout_of(chain) is Layout.CHW, partners, constants=images
+        )
+        return 1 - (box[1] - box[0]) * (box[3] - box[2]) / max(height * width, 1)

@@ -1,0 +1,141 @@
+"""Rotation of float32 (C, H, W) images."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from batchload.columns import Shape
+from batchload.kernels import warp
+from batchload.kernels.chain import FLOAT32, Chain
+from batchload.sampling.draws import Draws
+from batchload.transforms.arguments import Arguments
+from batchload.transforms.base import Fusable, height_and_width
+
+
+class _Rotation(Fusable):
+    _moves_pixels = True
+
+    def __init__(self, zoom_in: bool, zoom_out: bool, mask_value: int) -> None:
+        check = Arguments(self)
+        check.require(not (zoom_in and zoom_out), "zoom_out", zoom_out, "False if zoom_in is set")
+        self._zoom_in, self._zoom_out = bool(zoom_in), bool(zoom_out)
+        self._mask_value = check.number("mask_value", mask_value)
+
+    def _check(self, chain: Chain) -> None:
+        if chain.is_mask:
+            self._require_hwc(chain)
+        else:
+            self._require(chain.dtype == FLOAT32, chain, "needs float32; put it after ToTensor")
+            self._require_chw(chain)
+
+    def _apply(self, chain: Chain, degrees: Any) -> None:
+        # Every intermediate is rounded to float32 as MXNet's is, or edges would differ visibly.
+        angle = np.float32(np.pi) * np.float32(degrees) / np.float32(180)
+        cosine, sine = _exactly(np.cos, angle), _exactly(np.sin, angle)
+        height, width = height_and_width(chain)
+        zoom = self._zoom(angle, np.float32(height), np.float32(width))
+        if chain.is_mask:
+            fill = self._filling(chain, self._mask_value, chain.channels)
+            matrix = (cosine * zoom, -sine * zoom, 0, sine * zoom, cosine * zoom, 0)
+            chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=8 * width)
+        else:
+            chain.call(warp.rotate_bilinear, cosine, sine, zoom, work_bytes=32 * width)
+
+    def _zoom(self, angle: Any, height: Any, width: Any) -> Any:
+        if not (self._zoom_in or self._zoom_out):
+            return 1
+        diagonal, corner = (
+            np.sqrt(height * height + width * width),
+            _exactly(np.arctan, height / width),
+        )
+        corners = corner + abs(angle), corner - abs(angle)
+        box_width, box_height = (
+            np.maximum(*(abs(diagonal * _exactly(side, each)) for each in corners))
+            for side in (np.cos, np.sin)
+        )
+        if self._zoom_out:
+            return np.maximum(box_width / width, box_height / height)
+        return np.minimum(width / box_width, height / box_height)
+
+
+class Rotate(_Rotation):
+    """Rotate float32 (C, H, W) images counter-clockwise about their centre, filling with zeros.
+
+    Parameters
+    ----------
+    rotation_degrees : float
+        The angle.
+    zoom_in : bool
+        Enlarge until no fill shows.
+    zoom_out : bool
+        Shrink until the whole image shows.
+    mask_value : int
+        The label of a mask's corners.
+
+    Examples
+    --------
+    >>> Rotate(90)(np.array([[[1, 2], [3, 4]]], np.float32)).round().tolist()
+    [[[2.0, 4.0], [1.0, 3.0]]]
+    """
+
+    def __init__(
+        self,
+        rotation_degrees: float,
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        *,
+        mask_value: int = 0,
+    ) -> None:
+        super().__init__(zoom_in, zoom_out, mask_value)
+        self._rotation_degrees = Arguments(self).number("rotation_degrees", rotation_degrees)
+
+    def _draw(self, rng: Draws, shape: Shape) -> float:
+        return self._rotation_degrees
+
+
+class RandomRotation(_Rotation):
+    """Rotate each float32 (C, H, W) image by its own random angle.
+
+    Parameters
+    ----------
+    angle_limits : (float, float)
+        The range of the angle, in degrees.
+    zoom_in, zoom_out, mask_value
+        As for `Rotate`.
+    rotate_with_proba : float
+        The probability that an image is rotated at all.
+
+    Examples
+    --------
+    >>> RandomRotation((-15, 15))(np.zeros((8, 3, 32, 32), np.float32)).shape
+    (8, 3, 32, 32)
+    """
+
+    def __init__(
+        self,
+        angle_limits: Sequence[float],
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        rotate_with_proba: float = 1.0,
+        *,
+        mask_value: int = 0,
+    ) -> None:
+        super().__init__(zoom_in, zoom_out, mask_value)
+        check = Arguments(self)
+        self._angle_limits = check.bounds("angle_limits", angle_limits)
+        self._rotate_with_proba = check.probability("rotate_with_proba", rotate_with_proba)
+
+    def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+        return rng.coin(self._rotate_with_proba), rng.uniform(*self._angle_limits)
+
+    def _apply(self, chain: Chain, params: tuple[np.ndarray, np.ndarray]) -> None:
+        chosen, degrees = params
+        with chain.only(chosen):
+            super()._apply(chain, degrees)
+
+
+def _exactly(function: np.ufunc, values: Any) -> Any:
+    """Correctly rounded to float32, which NumPy's own float32 functions are not."""
+    return np.float32(function(np.float64(values)))

@@ -1,0 +1,141 @@
+"""The steps for transforms that need the whole batch in memory."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from batchload import trees
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.columns import Column, Finished, Items, Rows
+from batchload.errors import shape_text
+from batchload.kernels.chain import Chain
+from batchload.naming import location_of
+from batchload.steps import Batch, Code, Line, Step, run_steps
+from batchload.transforms.fused import Use, column_of, pixels_of, run_program
+from batchload.user_steps import call_on_batch
+
+
+class _UseStep(Step):
+    def __init__(self, use: Use) -> None:
+        self.use = use
+        self.place = use.place
+        self.label = type(use.transform).__name__
+
+    def _kind_for(self, column: Column) -> Kind:
+        return column.kind if self.use.keeps_kind else arrays.current_kind()
+
+
+class CustomStep(_UseStep):
+    """A `Transform` that the user wrote."""
+
+    code = Code.PER_BATCH
+
+    def run(self, batch: Batch) -> None:
+        transform, selection = self.use.transform, self.use.selection
+        tree = batch.split()
+        fields = trees.fields(tree)
+        methods = dict.fromkeys(selection.chosen(list(fields)), transform.apply_batch)
+        methods.update(dict.fromkeys(selection.chosen_masks(list(fields)), transform.apply_masks))
+        inputs = {key: column_of(fields[key], key, self.label).stacked().view() for key in methods}
+        shape = next(iter(inputs.values())).shape[1:]
+        params = call_on_batch(transform.draw, batch, batch.draws(self.place), shape)
+        for key, values in inputs.items():
+            values.flags.writeable = False
+            result = self._checked(call_on_batch(methods[key], batch, values, params), len(batch))
+            kind = self._kind_for(fields[key])
+            # Copied, since it may be a view of the input or a buffer that is filled again.
+            if kind is Kind.NUMPY or not arrays.supports(result.dtype):
+                fields[key] = Rows(result.copy(), None, Kind.NUMPY)
+            else:
+                fields[key] = Finished(arrays.copy_in(result, kind))
+        batch.data = trees.with_fields(tree, fields)
+
+    def lines(self) -> list[Line]:
+        location = location_of(self.use.transform.apply_batch)
+        return [Line(repr(self.use.transform), "batched, in the calling thread", location)]
+
+    def _checked(self, result: Any, count: int) -> np.ndarray:
+        if arrays.kind_of(result) is None or result.shape[:1] != (count,):
+            what = shape_text(result.shape) if hasattr(result, "shape") else type(result).__name__
+            raise ValueError(
+                f"{self.label} returned {what} for {count} samples; it must return an array with "
+                "a row for each"
+            )
+        return arrays.view(result)
+
+
+class MixStep(_UseStep):
+    """`MixUp` or `CutMix`."""
+
+    def __init__(self, use: Use) -> None:
+        super().__init__(use)
+        if use.selection.masks:
+            raise ValueError(f"{self.label} mixes class labels, and cannot be used with masks=")
+
+    def run(self, batch: Batch) -> None:
+        tree = batch.split()
+        fields = trees.fields(tree)
+        keys = self.use.selection.chosen(list(fields), min(len(fields), 2))
+        if len(keys) != 2:
+            raise ValueError(
+                f"{self.label} needs 2 fields, image and label, but got {len(keys)}; name them "
+                "with fields=(image, label)"
+            )
+        image_column, label_column = (column_of(fields[key], key, self.label) for key in keys)
+        images = image_column.stacked()
+        images = np.require(images, images.dtype.newbyteorder("="), "CA")
+        pixels = pixels_of(Rows(images, None, Kind.NUMPY), keys[0], self.label)
+        chain = Chain(pixels.shape, pixels.dtype)
+        labels = self.use.transform._mix(
+            chain, images, label_column.stacked(), batch.draws(self.place)
+        )
+        fields[keys[0]] = run_program(chain.finish(), pixels, self._kind_for(image_column))
+        fields[keys[1]] = Rows(labels, None, self._kind_for(image_column))
+        batch.data = trees.with_fields(tree, fields)
+
+    def lines(self) -> list[Line]:
+        return [Line(repr(self.use.transform), "batched kernel", "mixes the samples of a batch")]
+
+
+class SubsetStep(_UseStep):
+    """A `RandomApply` around code that cannot be fused: `steps` see the chosen samples only."""
+
+    code = Code.PER_BATCH
+
+    def __init__(self, use: Use, steps: Sequence[Step]) -> None:
+        super().__init__(use)
+        self.steps = steps
+
+    def run(self, batch: Batch) -> None:
+        rows = np.flatnonzero(batch.draws(self.place).coin(self.use.transform.p)).tolist()
+        tree = batch.split()
+        if not rows:
+            return
+        subset = batch.select(rows)
+        before = trees.fields(subset.data)
+        fields, after = trees.fields(tree), trees.fields(run_steps(self.steps, subset).split())
+        if list(after) != list(fields) or len(subset) != len(rows):
+            raise ValueError(f"what {self.label} applies must keep the fields and the samples")
+        for key, column in after.items():
+            if column is not before[key]:
+                old, new = (column_of(field, key, self.label) for field in (fields[key], column))
+                fields[key] = self._merged(old, new, rows)
+        batch.data = trees.with_fields(tree, fields)
+
+    def lines(self) -> list[Line]:
+        inner = [line for step in self.steps for line in step.lines()]
+        return [
+            Line(f"{self.label}(p={self.use.transform.p})", "batched, in the calling thread"),
+            *(line._replace(step=f"  {line.step}") for line in inner),
+        ]
+
+    def _merged(self, old: Column, new: Column, rows: list[int]) -> Column:
+        values, changed = old.unstacked(), new.unstacked()
+        if (values[0].dtype, values[0].ndim) != (changed[0].dtype, changed[0].ndim):
+            raise self.use.transform._mismatch()
+        for row, value in zip(rows, changed):
+            values[row] = value
+        return Items(values, self._kind_for(old) if values[0].ndim else Kind.NUMPY)
