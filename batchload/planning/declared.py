@@ -1,0 +1,48 @@
+"""The dataset that `transform_batch` returns, as far as planning needs to know it."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from batchload.columns import Items
+from batchload.planning import stock
+from batchload.sampling.task import Task
+from batchload.selection import Selection
+from batchload.steps import Batch, run_steps
+from batchload.transforms.assembly import assemble
+from batchload.transforms.fused import Use
+
+
+def batch_members(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The steps of a batch function, with Gluon's transforms replaced by their batched equals."""
+    return [
+        part
+        for member in stock.members(function)
+        for part in stock.members(stock.equivalent(member) or member)
+    ]
+
+
+class BatchTransformed:
+    """A dataset and a function for its batches."""
+
+    def __init__(self, dataset: Any, function: Callable[..., Any], selection: Selection) -> None:
+        self._dataset = dataset
+        self._function = function
+        self._selection = selection
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        batch = Batch(Task.outside_loader([index]), Items([self._dataset[index]]))
+        samples = run_steps(assemble(self._uses(0)), batch).samples()
+        if len(samples) != 1:
+            raise ValueError(
+                f"a batch function turned sample {index} into {len(samples)} samples, so this "
+                "dataset cannot be indexed; read it through batchload.DataLoader"
+            )
+        return samples[0]
+
+    def _uses(self, first_place: int) -> list[Use]:
+        members = enumerate(batch_members(self._function), first_place)
+        return [Use(member, place, self._selection) for place, member in members]

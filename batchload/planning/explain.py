@@ -1,0 +1,42 @@
+"""What `loader.explain()` returns."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Sequence
+
+from batchload.steps import Line
+
+_LONGEST_NAME = 60
+
+
+class Explanation:
+    """How a loader makes its batches. It prints as a table.
+
+    Attributes
+    ----------
+    batched : bool
+        True when no per-sample Python is left.
+    """
+
+    def __init__(self, lines: Sequence[Line], execution: str) -> None:
+        self.batched = all(line.is_batched for line in lines)
+        self._lines = lines
+        self._execution = execution
+
+    def __repr__(self) -> str:
+        rows = [("step", "runs", "note")] + [
+            (_shortened(line.step), line.runs, " ".join(line.note.split())) for line in self._lines
+        ]
+        step_width, runs_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+        table = [
+            f"{step:{step_width}}  {runs:{runs_width}}  {note}".rstrip()
+            for step, runs, note in rows
+        ]
+        table.insert(1, f"{'-' * step_width}  {'-' * runs_width}  ----")
+        return "\n".join([*table, "", f"Runs {self._execution}."])
+
+
+def _shortened(name: str) -> str:
+    indent = name[: len(name) - len(name.lstrip())]
+    return indent + textwrap.shorten(name, _LONGEST_NAME, placeholder=" …)")

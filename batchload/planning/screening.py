@@ -1,0 +1,39 @@
+"""Judge a per-sample call before any sample can be read.
+
+Reading a sample from the user's dataset could have side effects, so the call is tried on made-up
+ones. That settles only where the call runs: a batched one is traced again on the real samples.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.columns import Rows
+from batchload.planning.tracing.rebinding import names_used
+from batchload.planning.tracing.trace import TO_BATCH
+from batchload.planning.tracing.tracer import trace_calls
+from batchload.selection import Arity
+from batchload.user_steps import Passing, SampleCall
+
+_TELLING_NAMES = frozenset({"random", "asnumpy", "asscalar", "print"})
+
+
+def objection(call: SampleCall) -> str:
+    """Why the call can never run batched, or nothing if it may."""
+    if call.reason:
+        return call.reason
+    count = max(Arity.of(call.function).required, 1) if call.passing is Passing.SPREAD else 1
+    label = Rows(np.ones(1, np.int32), None, Kind.NUMPY)
+    refusals = []
+    for kind in (arrays.current_kind(), Kind.NUMPY):
+        image = Rows(np.ones((1, 32, 32, 3), np.uint8), None, kind)
+        refusal = trace_calls([call], (image, *[label] * (count - 1)), True).trace.refusal
+        if refusal is None:
+            return ""
+        refusals.append(refusal)
+    code = getattr(call.function, "__code__", None)
+    telling = sorted(_TELLING_NAMES & names_used(code)) if code else []
+    reasons = [str(refusal) for refusal in refusals if refusal.is_inherent]
+    return next(iter(reasons + [f"uses {name}; {TO_BATCH}" for name in telling]), "")

@@ -1,0 +1,96 @@
+"""One attempt at tracing, and the object that the user's code sees in place of real ones."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable, Hashable, NoReturn
+
+Guard = Callable[[], bool]
+
+TO_BATCH = "move it into a function for transform_batch"
+
+
+class Refusal(BaseException):
+    """The code did what tracing cannot vouch for. No `except Exception` of the user's stops it."""
+
+    def __init__(self, text: str, is_inherent: bool) -> None:
+        super().__init__(text)
+        self.is_inherent = is_inherent  # it would happen on any sample, not just on this kind
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
+        self.refusal: Refusal | None = None  # kept, since a bare `except` could swallow it
+        self.specs: dict[Hashable, Any] = {}  # of the input fields that were looked at
+        self.has_drawn = False
+        self.needs_check = False  # whether anything but batchload's own transforms ran
+        self.user_file = ""
+
+    def refuse(self, reason: str, advice: str = TO_BATCH, is_inherent: bool = True) -> NoReturn:
+        self.refusal = self.refusal or Refusal(f"{self._location()}{reason}; {advice}", is_inherent)
+        raise self.refusal
+
+    def _location(self) -> str:
+        frame: Any = sys._getframe()
+        while frame is not None:
+            if "__trace__" in frame.f_globals and frame.f_code.co_filename == self.user_file:
+                return f"{self.user_file}:{frame.f_lineno}: "
+            frame = frame.f_back
+        return ""
+
+
+class Subject:
+    """What stands behind a stand-in. Whatever a subclass does not allow is refused."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.face = StandIn(self)
+
+    def attribute(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def operate(self, operator: str, *args: Any, **kwargs: Any) -> Any:
+        """Answer the special method `__<operator>__`."""
+        raise NotImplementedError
+
+    def example(self) -> Any:
+        """A real object of the same type, for `isinstance`."""
+        raise NotImplementedError
+
+    def constant(self) -> Any:
+        """The real value, or a private copy of it, to pass to an allowed function."""
+        raise NotImplementedError
+
+
+class StandIn:
+    """Hands everything to its subject, which traced code cannot name: `__` is refused outright."""
+
+    __slots__ = ("__subject__",)
+    __array_ufunc__ = None  # makes NumPy scalars call our reflected operators
+
+    def __init__(self, subject: Subject) -> None:
+        object.__setattr__(self, "__subject__", subject)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.__subject__.attribute(name)
+
+
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_OTHERS = (
+    "call getitem setitem delitem setattr delattr len iter contains reversed next enter exit "
+    "bool int float index complex round trunc hash str repr format bytes neg pos abs invert "
+    "eq ne lt le gt ge and or xor lshift rshift matmul"
+)
+
+
+def _forwarder(operator: str) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: self.__subject__.operate(operator, *args, **kwargs)
+
+
+for _name in [form + name for name in ARITHMETIC for form in ("", "r", "i")] + _OTHERS.split():
+    setattr(StandIn, f"__{_name}__", _forwarder(_name))
+
+
+def subject_of(value: Any) -> Subject | None:
+    return value.__subject__ if type(value) is StandIn else None
