@@ -1,0 +1,1 @@
+"""Run a plan: inline, on threads, or with processes. Knows nothing of images."""

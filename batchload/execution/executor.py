@@ -1,0 +1,130 @@
+"""Choose where the steps of a plan run. `num_workers` is a ceiling."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, NamedTuple, Sequence
+
+from batchload.bridge.modes import Modes
+from batchload.execution import venues
+from batchload.execution.threads import Threads
+from batchload.sampling.task import Task
+from batchload.steps import Batch, Code, Step, Venue, run_steps
+
+if TYPE_CHECKING:
+    from batchload.execution.processes.pool import Pool
+
+# Below this, handing a batch to a thread and fighting over the GIL costs what it saves.
+HAND_OFF_SECONDS = 0.0008
+# The fastest of several, since the first ones also compile and fault memory in.
+_TIMED_BATCHES = 4
+
+
+class Settings(NamedTuple):
+    backend: str
+    num_workers: int
+    prefetch: int
+    thread_pool: bool
+    timeout: float
+    start_method: str | None
+    worker_memory: int | None
+    is_seeded: bool
+    skips: bool
+
+
+class Executor:
+    """Runs `ahead` on threads where that pays, which pass the user's code on to any processes."""
+
+    def __init__(
+        self, ahead: Sequence[Step], rest: Sequence[Step], is_slow: bool, settings: Settings
+    ) -> None:
+        self._ahead, self._rest, self._settings = ahead, rest, settings
+        self._caller: Venue | None = venues.seeded_caller if settings.is_seeded else None
+        self._worker: Venue = venues.unasked_thread
+        self._pool: Pool | None = None
+        self._times: list[float] | None = None  # of the first batches, while it is undecided
+        self._has_started = False
+        self.prefetch = settings.prefetch if settings.num_workers else 0
+        self.patience = settings.timeout
+        self.thread_count = 0
+
+        backend, workers = settings.backend, settings.num_workers
+        users_code = [step for step in ahead if step.code is Code.PER_SAMPLE]
+        if not workers or backend == "inline":
+            return
+        if backend == "threads" or (backend == "auto" and settings.thread_pool and users_code):
+            self._worker, self.thread_count = venues.asked_for_thread, workers
+        elif users_code:
+            self._start_pool(users_code)
+        else:
+            self.thread_count = min(workers, usable_cores())
+            self._times = [] if backend == "auto" and not is_slow else None
+
+    @property
+    def wants_threads(self) -> bool:
+        return self.thread_count > 0 and self._times is None
+
+    @property
+    def is_usable(self) -> bool:
+        return self._pool is None or self._pool.is_usable
+
+    def load_here(self, task: Task) -> Batch:
+        """The steps that may run ahead, in the calling thread."""
+        batch = Batch(task, None, self._pool or self._caller, self._settings.skips)
+        if self._times is None:
+            return run_steps(self._ahead, batch)
+        start = time.perf_counter()
+        run_steps(self._ahead, batch)
+        self._times.append(time.perf_counter() - start)
+        if len(self._times) == _TIMED_BATCHES:
+            self.thread_count *= min(self._times) >= HAND_OFF_SECONDS
+            self._times = None
+        return batch
+
+    def finish(self, batch: Batch) -> None:
+        """The steps that are bound to the calling thread."""
+        if self._rest:
+            batch.venue = self._caller
+            run_steps(self._rest, batch)
+
+    def start_threads(self) -> Threads:
+        steps, venue, skips = self._ahead, self._pool or self._worker, self._settings.skips
+        starts_alone = venue is venues.asked_for_thread and not self._has_started
+        self._has_started = True
+        return Threads(
+            self.thread_count,
+            lambda task: run_steps(steps, Batch(task, None, venue, skips)),
+            Modes.current().adopt,
+            starts_alone and any(step.code is Code.PER_SAMPLE for step in steps),
+        )
+
+    def describe(self) -> str:
+        threads = f"{self.thread_count} thread{'s' * (self.thread_count != 1)}"
+        if self._pool is not None:
+            return self._pool.describe()
+        if self._times is not None:
+            return f"inline, or on {threads} if a batch takes over {HAND_OFF_SECONDS * 1000:g} ms"
+        if self.thread_count:
+            return f"on {threads}"
+        is_choice = self._settings.num_workers and self._settings.backend == "auto"
+        return "inline" + ", since a batch costs less than handing it over" * bool(is_choice)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+
+    def _start_pool(self, users_code: list[Step]) -> None:
+        from batchload.execution.processes.pool import Pool
+
+        settings = self._settings
+        fallbacks = [spare for step in self._ahead for spare in step.fallbacks()]
+        self._pool = Pool(users_code, fallbacks, settings)
+        # One more than the workers, so that none idles while its last batch is finished off.
+        self.thread_count = self._pool.size + 1
+        # The pool times its workers itself; this only ends a wait for anything else.
+        self.patience = 4 * settings.timeout + 120
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,52 @@
+"""Files and pipes that belong to this process alone.
+
+A forked child would otherwise hold them open. A worker would then never see its loader die, and
+shared memory would outlive its use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import threading
+import weakref
+from typing import IO, Any, TypeVar
+
+Closable = TypeVar("Closable")
+
+SHARED_FOLDER = "/dev/shm"
+
+_private: weakref.WeakSet[Any] = weakref.WeakSet()
+_inherited = threading.local()
+
+
+def private(resource: Closable) -> Closable:
+    _private.add(resource)
+    return resource
+
+
+def nameless_file(in_memory: bool = True) -> IO[bytes]:
+    folder = SHARED_FOLDER if in_memory and os.access(SHARED_FOLDER, os.W_OK) else None
+    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-", dir=folder))
+
+
+def fork_keeping(*kept: Any) -> int:
+    _inherited.resources = kept
+    try:
+        return os.fork()
+    finally:
+        _inherited.resources = ()
+
+
+def _close_in_child() -> None:
+    kept = getattr(_inherited, "resources", ())
+    for resource in list(_private):
+        if not any(resource is each for each in kept):
+            with contextlib.suppress(OSError, ValueError, BufferError):
+                resource.close()
+    _private.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_in_child)

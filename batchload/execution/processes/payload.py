@@ -1,0 +1,198 @@
+"""The user's code for workers that are not forked from us, with one shared copy of its arrays.
+
+The file holds the arrays, then the pickles, then where those begin. Workers map it copy-on-write.
+"""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import pickle
+import struct
+import types
+import warnings
+from typing import IO, Any, Sequence
+
+import numpy as np
+
+from batchload.bridge import arrays
+from batchload.bridge.arrays import Kind
+from batchload.execution.processes import pickling
+from batchload.execution.processes.descriptors import nameless_file
+from batchload.steps import Step
+
+_SHARED_FROM_BYTES = 512
+_ALIGNMENT = 64
+_FOOTER = struct.Struct("<Q")
+
+_memory: Any = None  # in a worker: the mapped file
+
+
+def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> tuple[IO[bytes], bool]:
+    """The file, and whether it holds the fallbacks too."""
+    try:
+        return _write(nameless_file(), steps, fallbacks)
+    except _NoRoom:
+        warn_of_small_shared_memory()
+    try:
+        return _write(nameless_file(in_memory=False), steps, fallbacks)
+    except _NoRoom as error:
+        raise OSError(
+            "neither shared memory nor the temporary folder has room for the dataset's arrays; "
+            "point TMPDIR to a larger disk, or use start_method='fork'"
+        ) from error.__cause__
+
+
+def read(file: IO[bytes]) -> list[bytes]:
+    """The pickles of the steps and of the fallbacks."""
+    global _memory
+    _memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    (start,) = _FOOTER.unpack(_memory[-_FOOTER.size :])
+    return pickle.loads(_memory[start : -_FOOTER.size])
+
+
+@functools.lru_cache(maxsize=None)
+def warn_of_small_shared_memory() -> None:
+    warnings.warn(
+        "Shared memory is too small for batchload's workers, which carry on a slower way. "
+        "Enlarge /dev/shm; for Docker, pass --shm-size.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+class _NoRoom(BaseException):
+    """Passes through the handlers that report what cannot be pickled."""
+
+
+def _write(
+    file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]
+) -> tuple[IO[bytes], bool]:
+    try:
+        pickles = [_pickled(file, steps)]
+        try:
+            pickles.append(_pickled(file, fallbacks))
+        except pickle.PicklingError:  # they are rarely needed, and can run in the loader instead
+            pass
+        _append(file, _FOOTER.pack(_append(file, pickle.dumps(pickles))), aligned=False)
+    except BaseException:
+        file.close()
+        raise
+    return file, len(pickles) == 2
+
+
+def _pickled(file: IO[bytes], steps: Sequence[Step]) -> bytes:
+    try:
+        return _Sharer(file).dumps(list(steps))
+    except Exception as error:
+        culprit = _culprit(list(steps), set()) or "the dataset"
+        raise pickle.PicklingError(
+            f"{culprit} cannot be sent to a worker process ({error}); create it on first use "
+            "inside the worker, or pass start_method='fork' or thread_pool=True"
+        ) from error
+
+
+class _Sharer(pickling.Pickler):
+    def __init__(self, file: IO[bytes] | None) -> None:
+        super().__init__(by_value=True, apart=False)
+        self._file = file
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = arrays.kind_of(value)
+        if kind is None or (kind is Kind.NUMPY and type(value) not in (np.ndarray, np.memmap)):
+            return super().reducer_override(value)
+        values = arrays.view(value)
+        if values.nbytes < _SHARED_FROM_BYTES or values.dtype.hasobject:
+            return super().reducer_override(value)
+        if self._file is None:
+            return list, ()
+        mapped = _place_in_file(values)
+        if mapped is not None:
+            return _mapped, (*mapped, values.shape, values.dtype, values.strides)
+        rows = max((1 << 24) * len(values) // values.nbytes, 1)  # a strided array goes in pieces
+        pieces = (
+            np.ascontiguousarray(values[at : at + rows]) for at in range(0, len(values), rows)
+        )
+        starts = [
+            _append(self._file, piece.view(np.uint8), aligned=not at)
+            for at, piece in enumerate(pieces)
+        ]
+        return _shared, (starts[0], values.shape, values.dtype, kind)
+
+
+def _append(file: IO[bytes], data: Any, aligned: bool = True) -> int:
+    try:
+        start = file.seek(file.tell() + -file.tell() % _ALIGNMENT * aligned)
+        rest = memoryview(data).cast("B")
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError as error:
+        raise _NoRoom from error
+    return start
+
+
+def _shared(start: int, shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> Any:
+    values = np.ndarray(shape, dtype, _memory, start)
+    return values if kind is Kind.NUMPY else arrays.borrow(values, kind)
+
+
+def _place_in_file(values: np.ndarray) -> tuple[str, str, int] | None:
+    """The file, mode and offset of a memory map, or of a view of one."""
+    root: Any = values
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
+    # A copy-on-write map may hold changes that its file lacks.
+    if not is_map or root.mode == "c" or not root.filename or not os.path.isfile(root.filename):
+        return None
+    offset = root.offset + values.ctypes.data - root.ctypes.data
+    return os.fspath(root.filename), "r" if root.mode == "r" else "r+", offset
+
+
+def _mapped(
+    path: str, mode: Any, offset: int, shape: Any, dtype: np.dtype, strides: Any
+) -> np.ndarray:
+    return np.ndarray(shape, dtype, _whole_file(path, mode), offset, strides).view(np.memmap)
+
+
+@functools.lru_cache(maxsize=None)
+def _whole_file(path: str, mode: Any) -> np.memmap:
+    return np.memmap(path, np.uint8, mode)
+
+
+def _culprit(value: Any, seen: set[int], name: str = "") -> str:
+    """The path to the innermost thing in `value` that cannot be pickled."""
+    if id(value) in seen:
+        return ""
+    seen.add(id(value))
+    try:
+        _Sharer(None).dumps(value)
+    except Exception:
+        inner = (_culprit(part, seen, part_name) for part_name, part in _parts(value, name))
+        return next(filter(None, inner), f"{name} ({type(value).__name__})")
+    return ""
+
+
+def _parts(value: Any, name: str) -> list[tuple[str, Any]]:
+    if isinstance(value, types.MethodType):
+        return [(name or type(value.__self__).__name__, value.__self__)]
+    if isinstance(value, types.FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
+        used = {
+            key: value.__globals__[key]
+            for key in value.__code__.co_names
+            if key in value.__globals__
+        }
+        used.update((key, cell.cell_contents) for key, cell in cells)
+        return [(f"{key}, used by {value.__name__},", part) for key, part in used.items()]
+    is_ours = type(value).__module__.startswith("batchload.")
+    if isinstance(value, (list, tuple)):
+        return [(name and f"{name}[{at}]", part) for at, part in enumerate(value[:100])]
+    if isinstance(value, dict):
+        return [(f"{name}[{key!r}]", part) for key, part in value.items()]
+    attributes = getattr(value, "__dict__", {}).items()
+    return [
+        ("" if is_ours else f"{name or type(value).__name__}.{key}", part)
+        for key, part in attributes
+    ]

@@ -1,0 +1,87 @@
+"""Pickle for the way to a worker and back: arrays apart from the rest, and classes by identity.
+
+A class that cannot be imported (the main script's, a notebook's, a function's) goes to a spawned
+worker by value, and comes back as the loader's id for it. So an exception arrives as the very type
+that the user catches. A forked worker has the same ids to begin with.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+import sys
+from typing import Any, Iterable, Iterator
+
+import cloudpickle
+import numpy as np
+
+from batchload.bridge import arrays
+
+_loader_ids: dict[type, int] = {}  # in a spawned worker
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`by_value` is for a process that is no copy of ours; `apart` collects arrays in `buffers`."""
+
+    def __init__(self, by_value: bool, apart: bool) -> None:
+        self.buffers: list[memoryview] = []
+        self._stream = io.BytesIO()
+        self._by_value = by_value
+        self._copied_classes: list[type] = []
+        buffers = self.buffers
+        super().__init__(
+            self._stream, 5, (lambda buffer: buffers.append(buffer.raw())) if apart else None
+        )
+
+    def dumps(self, value: Any) -> bytes:
+        self.dump(value)
+        self.dump({cls: id(cls) for cls in self._copied_classes})
+        return self._stream.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and not _is_importable(value):
+            if not self._by_value:
+                return _class_with, (_loader_ids.get(value, id(value)), value.__qualname__)
+            self._copied_classes.append(value)
+        kind = arrays.kind_of(value)
+        if kind is arrays.Kind.NUMPY and type(value) in (np.ndarray, np.memmap):
+            # Only a contiguous array is kept out of the pickle itself.
+            return np.require(value, requirements="CE").__reduce_ex__(5)
+        if kind in (arrays.Kind.LEGACY, arrays.Kind.MX_NP):
+            return arrays.copy_in, (arrays.view(value), kind)
+        return super().reducer_override(value)
+
+
+def loads(data: bytes, buffers: Iterable[Any] = ()) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+    value = unpickler.load()
+    _loader_ids.update(unpickler.load())
+    return value
+
+
+def _is_importable(cls: type) -> bool:
+    if cls.__module__ == "builtins":
+        return True
+    found: Any = sys.modules.get(cls.__module__) if cls.__module__ != "__main__" else None
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is cls
+
+
+@functools.lru_cache(maxsize=64)
+def _class_with(identity: int, name: str) -> type:
+    for cls in _all_classes(object):
+        if id(cls) == identity and cls.__qualname__ == name:
+            return cls
+    raise pickle.UnpicklingError(f"the class {name} exists in only one of loader and worker")
+
+
+def _all_classes(base: type) -> Iterator[type]:
+    seen, pending = {id(base)}, [base]
+    while pending:
+        for cls in type.__subclasses__(pending.pop()):
+            if id(cls) not in seen:
+                seen.add(id(cls))
+                pending.append(cls)
+                yield cls

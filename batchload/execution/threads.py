@@ -1,0 +1,115 @@
+"""The threads of one epoch."""
+
+from __future__ import annotations
+
+import atexit
+import queue
+import sys
+import threading
+import time
+import traceback
+import weakref
+from typing import Any, Callable
+
+from batchload.execution import fork_gate
+
+_EXIT_PATIENCE = 2.0
+
+_running: weakref.WeakSet[Threads] = weakref.WeakSet()
+
+
+class Job:
+    """One call, and its outcome once `wait` has returned true."""
+
+    __slots__ = ("_done", "argument", "error", "result", "thread")
+
+    def __init__(self, argument: Any) -> None:
+        self.argument = argument
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.thread: int | None = None
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    @property
+    def is_done(self) -> bool:
+        return not self._done.locked()
+
+    def wait(self, seconds: float) -> bool:
+        return self._done.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get(self.thread or 0)
+        return "".join(traceback.format_stack(frame)) if frame else ""
+
+
+class Threads:
+    """Daemon threads, since one that is stuck in the user's code must not keep Python from exiting.
+
+    With `starts_alone`, the first job ends before any other begins: the first call of a hybridized
+    Block crashes if several threads make it.
+    """
+
+    def __init__(
+        self, count: int, work: Callable[[Any], Any], set_up: Callable[[], None], starts_alone: bool
+    ) -> None:
+        self._work, self._set_up = work, set_up
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._is_stopped = False
+        self._may_join = threading.Event()
+        if not starts_alone:
+            self._may_join.set()
+        self._threads = [
+            threading.Thread(
+                target=self._serve, args=(number,), name=f"batchload thread {number}", daemon=True
+            )
+            for number in range(count)
+        ]
+        _running.add(self)
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Job) -> None:
+        self._jobs.put(job)
+
+    def stop(self) -> None:
+        """Drop the jobs that have not begun. The others end by themselves."""
+        self._is_stopped = True
+        self._may_join.set()
+        for _ in self._threads:
+            self._jobs.put(None)
+
+    def join(self, deadline: float) -> None:
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def _serve(self, number: int) -> None:
+        if number:
+            self._may_join.wait()
+        self._set_up()
+        while self._run(self._jobs.get()):
+            if not self._may_join.is_set():
+                self._may_join.set()
+
+    def _run(self, job: Job | None) -> bool:
+        if job is None or self._is_stopped:
+            return False
+        job.thread = threading.get_ident()
+        try:
+            with fork_gate.busy():
+                job.result = self._work(job.argument)
+        except BaseException as error:
+            job.error = error
+        job._done.release()
+        return True
+
+
+@atexit.register
+def _finish() -> None:
+    # A thread that is inside MXNet or a kernel while Python shuts down can crash the exit.
+    running, deadline = list(_running), time.monotonic() + _EXIT_PATIENCE
+    for threads in running:
+        threads.stop()
+    for threads in running:
+        threads.join(deadline)
