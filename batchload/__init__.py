@@ -1,0 +1,76 @@
+"""A batch-first, drop-in replacement for MXNet Gluon's ``DataLoader``.
+
+Importing it loads neither MXNet nor Numba, so that workers stay light: names load on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from batchload.bridge.hook import when_mxnet_loads
+
+if TYPE_CHECKING:
+    from batchload import batchify, datasets, transforms
+    from batchload.checking import check
+    from batchload.dataset import transform_batch
+    from batchload.loader import DataLoader
+    from batchload.plotting import show
+    from batchload.profiling.profiler import Profiler
+    from batchload.sampling.buckets import BucketSampler
+    from batchload.switching import install, uninstall
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BucketSampler",
+    "DataLoader",
+    "Profiler",
+    "batchify",
+    "check",
+    "datasets",
+    "install",
+    "show",
+    "transform_batch",
+    "transforms",
+    "uninstall",
+]
+
+_HOMES = {
+    "BucketSampler": "sampling.buckets",
+    "DataLoader": "loader",
+    "Profiler": "profiling.profiler",
+    "check": "checking",
+    "install": "switching",
+    "show": "plotting",
+    "transform_batch": "dataset",
+    "uninstall": "switching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])
+
+
+def _transform_batch(self: Any, fn: Any, fields: Any = None, masks: Any = None) -> Any:
+    """Return a dataset whose batches pass through `fn`. See `batchload.transform_batch`."""
+    return __getattr__("transform_batch")(self, fn, fields, masks)
+
+
+def _extend_gluon(mxnet: Any) -> None:
+    from batchload.bridge import profiler, shims
+
+    profiler.watch_state(mxnet)
+    shims.warn_if_untested(mxnet.__version__)
+    importlib.import_module("mxnet.gluon.data").Dataset.transform_batch = _transform_batch
+
+
+when_mxnet_loads(_extend_gluon)

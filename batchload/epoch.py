@@ -1,0 +1,120 @@
+"""One pass over a loader, as the calling thread sees it."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from typing import Any, Callable, Iterator, NamedTuple
+
+from batchload.execution.executor import Executor
+from batchload.execution.feed import Feed
+from batchload.sampling.order import EpochOrder
+from batchload.sampling.task import Task
+from batchload.stats import Stats
+from batchload.steps import Batch, SampleError
+
+_MOST_SUBSTITUTES = 100
+
+
+class Delivery(NamedTuple):
+    """What happens to a batch between the plan and the user."""
+
+    place: Callable[[Any], Any] | None  # pins it, or copies it to devices
+    places_ahead: bool
+    max_errors: int
+    substitutes_among: int | None  # the dataset's length, where no batch may come out short
+
+
+class Epoch:
+    """Starts to prefetch when it is made. It does not keep its loader alive."""
+
+    def __init__(self, order: EpochOrder, executor: Executor, delivery: Delivery) -> None:
+        self.order = order
+        self._executor = executor
+        self._delivery = delivery
+        self._is_closed = False
+        self._feed = Feed(iter(order), executor)
+
+    def deliver(self, stats: Stats, errors: list[SampleError], asked: float) -> Iterator[Any]:
+        """Yield the batches. `asked` is when the first was asked for."""
+        cursor, feed, clock = self.order.cursor, self._feed, time.perf_counter
+        previous = asked
+        batches = self._one_ahead() if self._delivery.places_ahead else iter(self._next, None)
+        try:
+            for batch in batches:
+                if batch.failures:
+                    self._report(list(batch.failures.values()), errors)
+                cursor.position = batch.task.cursor_after
+                count = len(batch.task.positions)
+                if count:
+                    result, now = [batch.result], clock()
+                    stats._record(now - asked, now - previous, count, feed.ready, batch.timings)
+                    previous = now
+                    # Keep no reference, so that a batch is freed as soon as the user drops it.
+                    batch.data = batch.result = None
+                    yield result.pop()
+                    asked = clock()
+        finally:
+            feed.close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._feed.close(waits=True)
+
+    def _next(self) -> Batch | None:
+        if self._is_closed:
+            raise RuntimeError("the loader was closed during this epoch; iterate over it again")
+        batch = self._feed.take()
+        if batch is None:
+            return None
+        self._executor.finish(batch)
+        if batch.failures and self._delivery.substitutes_among:
+            batch = self._with_substitutes(batch, self._delivery.substitutes_among)
+        if self._delivery.place is not None:
+            batch.result = self._delivery.place(batch.result)
+        return batch
+
+    def _one_ahead(self) -> Iterator[Batch]:
+        batch = self._next()
+        while batch is not None:
+            try:
+                following = self._next()
+            except Exception:
+                yield batch  # the error belongs to the batch after it
+                raise
+            yield batch
+            batch = following
+
+    def _with_substitutes(self, batch: Batch, length: int) -> Batch:
+        """Load the batch again, with the next index that loads in the place of each bad one."""
+        task, first_failures = batch.ordered, batch.failures
+        indices = list(task.indices)
+        for _ in range(_MOST_SUBSTITUTES):
+            for row, position in enumerate(task.positions):
+                if position in (batch.failures or ()):
+                    indices[row] = (int(indices[row]) + 1) % length
+            batch = self._executor.load_here(
+                Task(indices, task.positions, task.key, task.cursor_after)
+            )
+            self._executor.finish(batch)
+            if not batch.failures:
+                batch.failures = first_failures
+                return batch
+        error = next(iter(batch.failures.values())).error  # type: ignore[union-attr]
+        raise RuntimeError(
+            f"{_MOST_SUBSTITUTES} samples in a row failed to load: {error}"
+        ) from error
+
+    def _report(self, failures: list[SampleError], errors: list[SampleError]) -> None:
+        cursor, limit = self.order.cursor, self._delivery.max_errors
+        errors += failures
+        if cursor.errors + len(failures) > limit:
+            last = failures[-1].error
+            raise RuntimeError(
+                f"more than max_errors={limit} samples failed in this epoch; see loader.errors, or "
+                f"raise the limit. The last was {type(last).__name__}: {last}"
+            ) from last
+        cursor.errors += len(failures)
+        for failure in failures:
+            message = f"batchload skipped sample {failure.index}: {type(failure.error).__name__}: {failure.error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
