@@ -1,0 +1,45 @@
+"""A suite's results as Markdown."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple, Sequence
+
+
+class Target(NamedTuple):
+    measure: str
+    figure: str
+    goal: str
+    is_met: bool
+
+    @classmethod
+    def at_least(cls, measure: str, value: float, goal: float, unit: str = "×") -> Target:
+        return cls(measure, _number(value) + unit, f"≥ {goal:g}{unit}", value >= goal)
+
+    @classmethod
+    def at_most(cls, measure: str, value: float, goal: float, unit: str = "") -> Target:
+        return cls(measure, _number(value) + unit, f"≤ {goal:g}{unit}", value <= goal)
+
+
+@dataclasses.dataclass
+class Section:
+    """`parts` are paragraphs and tables: the method first, then the figures."""
+
+    title: str
+    parts: list[str]
+    targets: list[Target] = dataclasses.field(default_factory=list)
+
+    def __str__(self) -> str:
+        rows = [(*target[:3], "met" if target.is_met else "**missed**") for target in self.targets]
+        targets = [table(["Measure", "Figure", "Target", ""], rows)] if rows else []
+        return "\n\n".join([f"## {self.title}", *self.parts, *targets])
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """The first column is text, and the others are aligned as figures."""
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

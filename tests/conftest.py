@@ -1,0 +1,44 @@
+import random
+
+import hypothesis
+import pytest
+
+import batchload  # noqa: F401  (on Python 3.12 it has to come before MXNet)
+
+# isort: split
+import mxnet as mx
+import numpy as np
+
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_offline(monkeypatch):
+    def refuse(url, *args, **kwargs):
+        raise AssertionError(f"a test tried to download {url}")
+
+    monkeypatch.setattr("requests.get", refuse)
+    random.seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture
+def np_mode():
+    mx.npx.set_np()
+    yield
+    mx.npx.reset_np()
+
+
+@pytest.fixture(params=["legacy", "np"])
+def either_mode(request):
+    if request.param == "np":
+        request.getfixturevalue("np_mode")
+    return request.param

@@ -1,0 +1,72 @@
+"""What many test modules need: small datasets, comparisons and fresh interpreters."""
+
+import os
+import pathlib
+import subprocess
+import sys
+import textwrap
+
+import mxnet as mx
+import numpy as np
+from mxnet import gluon
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+
+
+def random_images(count=12, height=8, width=6, channels=3, seed=0):
+    shape = (count, height, width, channels)
+    return np.random.RandomState(seed).randint(0, 256, shape, dtype=np.uint8)
+
+
+def mx_array(values):
+    """An NDArray, or an mx.np array in NumPy mode, of the same dtype."""
+    values = np.asarray(values)
+    return (mx.np if mx.util.is_np_array() else mx.nd).array(values, dtype=values.dtype)
+
+
+def image_dataset(count=12, **shape):
+    """MXNet images with int32 labels that equal their indices."""
+    images = mx_array(random_images(count, **shape))
+    return gluon.data.ArrayDataset(images, np.arange(count, dtype=np.int32))
+
+
+def assert_same(actual, expected, tolerance=0.0):
+    """Equal in structure, class, dtype, shape and value."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_same(list(actual.values()), list(expected.values()), tolerance)
+    elif isinstance(expected, (list, tuple)):
+        assert len(actual) == len(expected)
+        for first, second in zip(actual, expected):
+            assert_same(first, second, tolerance)
+    elif hasattr(expected, "dtype"):
+        first, second = (x.asnumpy() if hasattr(x, "asnumpy") else x for x in (actual, expected))
+        assert (first.dtype, first.shape) == (second.dtype, second.shape)
+        if tolerance:
+            np.testing.assert_allclose(first, second, rtol=0, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(first, second)
+    else:
+        assert actual == expected
+
+
+def epochs(loader, count=1, seed=0):
+    """The batches of several epochs, under a fixed `np.random.seed`."""
+    np.random.seed(seed)
+    return [list(loader) for _ in range(count)]
+
+
+def run_python(code, *args, env=None, timeout=120, check=True, **options):
+    """Run code, or the script at a path, in a new interpreter that can import the checkout."""
+    source = [str(code)] if isinstance(code, pathlib.Path) else ["-c", textwrap.dedent(code)]
+    result = subprocess.run(
+        [sys.executable, *source, *map(str, args)],
+        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
