@@ -49,7 +49,17 @@ class _Loader:
 
         module.__loader__ = module.__spec__.loader = self._inner
         prepare_import()
+        _attach_leftovers()
         self._inner.exec_module(module)
+        _attach_leftovers()  # now also to the subpackages that had failed
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
             self._finder.callback(module)
+
+
+def _attach_leftovers() -> None:
+    """Submodules outlive a failed import, and Python does not attach them to the next attempt."""
+    for name, module in list(sys.modules.items()):
+        parent, _, child = name.rpartition(".")
+        if name.startswith("mxnet.") and sys.modules.get(parent):
+            vars(sys.modules[parent]).setdefault(child, module)

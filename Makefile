@@ -1,0 +1,54 @@
+# Every target sets up what it needs in a folder .venv*. PYTHON=... chooses the interpreter of a
+# new .venv, and ARGS=... goes to the demo, pytest or the benchmarks.
+
+BIN := .venv/bin
+SET_UP := sh scripts/environment.sh
+ANY_PYTHON := "3.11 3.10 3.9 3.8 3.12"
+
+# Python's version, then MXNet's.
+MATRIX := 3.8-1.6.0 3.8-1.7.0.post2 3.11-1.9.1 3.12-1.9.1
+MATRIX_TARGETS := $(addprefix test-python-,$(MATRIX))
+
+.PHONY: demo test lint test-bounds test-matrix test-horovod benchmarks peers notebooks
+.PHONY: $(MATRIX_TARGETS)
+.NOTPARALLEL:
+
+demo:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e .
+	$(BIN)/python -m batchload demo $(ARGS)
+
+test:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[test]"
+	$(BIN)/python -m pytest $(ARGS)
+
+lint:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[lint,test]"
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+test-bounds:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[test]"
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest tests/transforms $(ARGS)
+
+test-matrix:
+	@$(MAKE) --keep-going --no-print-directory $(MATRIX_TARGETS)
+
+$(MATRIX_TARGETS): test-python-%:
+	@PYTHON= $(SET_UP) .venv-$* $(firstword $(subst -, ,$*)) -e ".[test]" mxnet==$(lastword $(subst -, ,$*))
+	.venv-$*/bin/python -m pytest $(ARGS)
+
+test-horovod:
+	bash tests/jobs/horovod.sh
+
+benchmarks:
+	@$(SET_UP) .venv-bench $(ANY_PYTHON) -e ".[bench]"
+	@$(SET_UP) .venv-bench $(ANY_PYTHON) --no-deps gluoncv
+	.venv-bench/bin/python -m benchmarks --write $(ARGS)
+
+peers:
+	bash benchmarks/peers/build.sh
+
+notebooks:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[notebooks]"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m nbconvert --to notebook --execute --inplace notebooks/*.ipynb

@@ -1,0 +1,228 @@
+"""`batchload doctor`: describe the environment, and name the fix for what is wrong with it.
+
+What may fail or crash is imported in a process of its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import pathlib
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from importlib import metadata
+from typing import Iterator, NamedTuple
+
+from batchload import __version__
+from batchload.bridge import shims
+
+_PACKAGES = ("numpy", "numba", "cloudpickle", "pillow", "psutil", "simplejpeg", "tqdm")
+_SHARED_MEMORY = "/dev/shm"
+_LITTLE_SHARED_MEMORY = 256 * 2**20
+_PROBE_SECONDS = 120
+
+# A library's package on Debian, and on Fedora.
+_SYSTEM_LIBRARIES = {
+    "libgomp.so.1": ("libgomp1", "libgomp"),
+    "libquadmath.so.0": ("libquadmath0", "libquadmath"),
+}
+
+_LOAD_MXNET = "import batchload, mxnet; print(mxnet.__version__)"
+_FIND_CACHE = """
+import numba
+from batchload.kernels.compiler import compile_cached
+try:
+    print(numba.njit(cache=True)(compile_cached).stats.cache_path)
+except RuntimeError:
+    print()
+"""
+
+
+class _Finding(NamedTuple):
+    topic: str
+    state: str
+    fix: str = ""
+    is_fatal: bool = False
+
+
+class _Probe(NamedTuple):
+    """The last line that some code printed, or else why it failed."""
+
+    output: str = ""
+    error: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 1 if it finds a problem, and with 0 if it has only advice."
+
+
+def main(options: argparse.Namespace) -> int:
+    findings = []
+    for check in (_versions, _mxnet_builds, _mxnet_import, _cores, _shared_memory, _kernel_cache):
+        for finding in check():
+            print(f"{finding.topic:<15}{finding.state}", flush=True)
+            findings.append(finding)
+    for finding in findings:
+        if finding.fix:
+            print(f"\n{'Problem' if finding.is_fatal else 'Advice'}: {finding.fix}")
+    if any(finding.is_fatal for finding in findings):
+        return 1
+    print("\nNo problems found.")
+    return 0
+
+
+def _versions() -> Iterator[_Finding]:
+    yield _Finding("batchload", f"{__version__} in {pathlib.Path(__file__).parent.parent}")
+    yield _Finding("Python", f"{platform.python_version()} at {sys.executable}")
+    yield _Finding("system", platform.platform())
+    for package in _PACKAGES:
+        if version := _installed(package):
+            yield _Finding(package, version)
+        else:
+            requirement = _numpy_requirement() if package == "numpy" else package
+            fix = f"{package} is missing. Run: pip install {requirement}"
+            yield _Finding(package, "not installed", fix, is_fatal=True)
+
+
+def _installed(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def _numpy_requirement() -> str:
+    return '"numpy<2"' if sys.version_info >= (3, 12) else '"numpy<1.24"'
+
+
+def _mxnet_builds() -> Iterator[_Finding]:
+    builds = {
+        each.metadata["Name"]: each.version
+        for each in metadata.distributions()
+        if "mxnet" in (each.read_text("top_level.txt") or "").split()
+        or re.search(r"^mxnet/__init__\.py,", each.read_text("RECORD") or "", re.MULTILINE)
+    }
+    listed = ", ".join(f"{name} {version}" for name, version in sorted(builds.items()))
+    if len(builds) < 2:
+        yield _Finding("MXNet builds", listed or "none that pip knows of")
+        return
+    fix = (
+        "Several MXNet builds share one folder and have overwritten each other. Run: "
+        f"pip uninstall {' '.join(sorted(builds))}, then install only the one that you want."
+    )
+    yield _Finding("MXNet builds", listed, fix, is_fatal=True)
+
+
+def _mxnet_import() -> Iterator[_Finding]:
+    topic = "import mxnet"
+    version, error = _probe(_LOAD_MXNET)
+    if error:
+        yield _Finding(topic, f"fails: {error}", _import_fix(error), is_fatal=True)
+        return
+    if not _probe("import mxnet").error:
+        yield _Finding(topic, f"works, version {version}")
+    else:
+        fix = "Import batchload before MXNet, which needs its help on Python 3.12."
+        if sys.version_info < (3, 12):
+            fix = f"{_numpy_fix()}, or always import batchload before MXNet."
+        yield _Finding(topic, f"works only after import batchload, version {version}", fix)
+    if untested := shims.untested_notice(version):
+        yield _Finding("MXNet version", "untested", untested)
+
+
+def _import_fix(error: str) -> str:
+    if "No module named 'mxnet'" in error:
+        return f"MXNet is missing. Run: pip install mxnet {_numpy_requirement()}"
+    if library := re.search(r"(lib[\w+.-]+): cannot open shared object", error):
+        return _library_fix(library[1])
+    if shims.version_tuple(_installed("numpy")) >= (2,):
+        return _numpy_fix()
+    if "SIGILL" in error:
+        return "This MXNet build needs instructions that the CPU lacks. Build MXNet from source."
+    return 'MXNet does not import. For the traceback, run: python -c "import batchload, mxnet"'
+
+
+def _numpy_fix() -> str:
+    version = _installed("numpy")
+    return f"NumPy {version} is too new for MXNet. Run: pip install {_numpy_requirement()}"
+
+
+def _library_fix(library: str) -> str:
+    if library in _SYSTEM_LIBRARIES:
+        # The error names only the first that is missing.
+        missing = [name for name in _SYSTEM_LIBRARIES if name == library or not _loads(name)]
+        debian, fedora = (" ".join(names) for names in zip(*map(_SYSTEM_LIBRARIES.get, missing)))
+        fix = f"Run: apt-get install {debian} (on Fedora: dnf install {fedora})"
+        return f"MXNet needs {' and '.join(missing)} from the system. {fix}"
+    if library.startswith(("libarmpl", "libamath", "libastring")):
+        source = "Arm Performance Libraries"
+    elif library.startswith(("libcu", "libnv", "libnccl")):
+        source = "the CUDA, cuDNN and NCCL releases that this MXNet build was made for"
+    else:
+        source = "the system package that has it"
+    return f"MXNet needs {library}. Install {source}, or add its folder to LD_LIBRARY_PATH."
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def _cores() -> Iterator[_Finding]:
+    total = os.cpu_count() or 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    yield _Finding("cores", f"{usable} usable of {total}")
+
+
+def _shared_memory() -> Iterator[_Finding]:
+    if not os.path.isdir(_SHARED_MEMORY):
+        yield _Finding("shared memory", f"this system has no {_SHARED_MEMORY}")
+        return
+    total, _, free = shutil.disk_usage(_SHARED_MEMORY)
+    state = f"{free >> 20:,} MB free of {total >> 20:,} MB in {_SHARED_MEMORY}"
+    fix = (
+        f"Worker processes hand over batches fastest through {_SHARED_MEMORY}, which has little "
+        "room. Enlarge it; for Docker, pass --shm-size."
+    )
+    yield _Finding("shared memory", state, fix if free < _LITTLE_SHARED_MEMORY else "")
+
+
+def _kernel_cache() -> Iterator[_Finding]:
+    topic = "kernel cache"
+    folder, error = _probe(_FIND_CACHE)
+    if error:
+        fix = f"Numba does not import. Run: pip install --upgrade numba {_numpy_requirement()}"
+        yield _Finding(topic, f"fails: {error}", fix, is_fatal=True)
+    elif folder:
+        count = len(list(pathlib.Path(folder).glob("*.nbc")))
+        yield _Finding(topic, f"{count} compiled kernels in {folder}")
+    else:
+        fix = (
+            "Every start compiles the kernels again. Point NUMBA_CACHE_DIR to a folder that you "
+            "can write to."
+        )
+        yield _Finding(topic, "no writable folder", fix)
+
+
+def _probe(code: str) -> _Probe:
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    try:
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return _Probe(error=f"no answer in {_PROBE_SECONDS} s")
+    if result.returncode == 0:
+        return _Probe(output=result.stdout.splitlines()[-1] if result.stdout else "")
+    if result.returncode < 0:
+        return _Probe(error=f"killed by {signal.Signals(-result.returncode).name}")
+    exceptions = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", result.stderr, re.MULTILINE)
+    return _Probe(error=exceptions[-1] if exceptions else f"exit code {result.returncode}")

@@ -1,0 +1,103 @@
+"""The package's metadata. It is code because one requirement depends on what is installed."""
+
+import re
+import site
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).resolve().parent
+BUILD_NAME = re.compile(r"mxnet[-_.](cu\d+(mkl)?|mkl|native)", re.IGNORECASE)
+
+
+def target_folders():
+    """Where the target environment keeps packages; pip's build isolation hides it from sys.path."""
+    folders = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
+    folders.update(site.getsitepackages())
+    if sys.base_prefix in site.PREFIXES:  # not a sealed virtual environment
+        folders.add(site.getusersitepackages())
+    return sorted(folders)
+
+
+def provides_mxnet(distribution):
+    packages = (distribution.read_text("top_level.txt") or "").split()
+    files = (distribution.read_text("RECORD") or "").splitlines()
+    return (
+        "mxnet" in packages
+        or any(line.startswith("mxnet/__init__.py,") for line in files)
+        or BUILD_NAME.fullmatch(name_of(distribution)) is not None
+    )
+
+
+def name_of(distribution):
+    # An interrupted install leaves a folder without metadata.
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO")
+    return distribution.metadata["Name"].lower() if text else ""
+
+
+def has_other_mxnet():
+    """All builds share the folder mxnet/, so installing the plain one would overwrite another."""
+    folders = target_folders()
+    builds = {
+        name_of(each) for each in metadata.distributions(path=folders) if provides_mxnet(each)
+    }
+    if builds:
+        return builds != {"mxnet"}
+    return any(Path(folder, "mxnet", "__init__.py").exists() for folder in folders)
+
+
+def version():
+    source = (HERE / "batchload" / "__init__.py").read_text(encoding="utf-8")
+    return re.search(r'^__version__ = "(.+)"$', source, re.MULTILINE)[1]
+
+
+README = HERE / "README.md"
+
+setup(
+    name="batchload",
+    version=version(),
+    description="A batch-first, drop-in replacement for MXNet Gluon's DataLoader",
+    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    license_files=["LICENSE", "NOTICE"],
+    classifiers=[
+        "Operating System :: POSIX :: Linux",
+        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(8, 13)),
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+    packages=find_packages(include=["batchload", "batchload.*"]),
+    package_data={"batchload": ["py.typed"], "batchload.cli": ["sample/*"]},
+    entry_points={"console_scripts": ["batchload = batchload.cli.main:main"]},
+    # MXNet needs NumPy 1, and Python 3.13 has only NumPy 2.
+    python_requires=">=3.8,<3.13",
+    install_requires=[
+        *([] if has_other_mxnet() else ["mxnet>=1.6"]),
+        # MXNet reads numpy.bool, which 1.24 removed. Python 3.12 has no NumPy that old.
+        'numpy>=1.22,<1.24; python_version < "3.12"',
+        'numpy>=1.26,<2; python_version >= "3.12"',
+        "numba>=0.58",
+        "cloudpickle>=2",
+        "pillow>=9.1",
+        "psutil>=5.8",
+        "simplejpeg>=1.7",
+        "tqdm>=4.60",
+    ],
+    extras_require={
+        "plot": ["matplotlib"],
+        "test": ["hypothesis", "matplotlib", "pytest"],
+        "lint": ["mypy<3", "ruff~=0.17.8"],
+        "notebooks": ["ipykernel", "matplotlib", "nbclient", "nbconvert", "nbformat"],
+        "bench": [
+            "matplotlib",
+            "opencv-python-headless<4.11",
+            "scikit-image",
+            # What GluonCV imports. The Makefile adds GluonCV itself, without its second OpenCV.
+            *"autocfg pandas portalocker pyyaml scipy yacs".split(),
+        ],
+    },
+)

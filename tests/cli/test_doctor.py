@@ -1,0 +1,93 @@
+import os
+import re
+import shutil
+
+import mxnet as mx
+import pytest
+
+from batchload.cli import doctor
+from batchload.cli.main import main
+from tests.helpers import ROOT, run_python
+from tests.install.fakes import add_distribution, add_package
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder whose packages hide the installed ones, here and in the doctor's probes."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
+    monkeypatch.setattr(doctor, "_FIND_CACHE", "print('.')")  # saves an import of Numba
+    return tmp_path
+
+
+def test_a_healthy_environment(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert re.search(f"import mxnet +works.*{mx.__version__}", report)
+    assert f"0 compiled kernels in {tmp_path}" in report
+    assert re.search(r"cores +\d+ usable", report)
+    assert "shared memory" in report
+
+
+def missing(library):
+    return f"raise OSError('{library}: cannot open shared object file: No such file or directory')"
+
+
+@pytest.mark.parametrize(
+    ("code", "fix"),
+    [
+        (missing("libgomp.so.1"), "apt-get install libgomp1"),
+        (missing("libquadmath.so.0"), "apt-get install libquadmath0"),
+        (missing("libarmpl_lp64_mp.so"), "Install Arm Performance Libraries"),
+        (missing("libcudnn.so.8"), "MXNet needs libcudnn.so.8. Install the CUDA"),
+        ("raise ModuleNotFoundError(\"No module named 'mxnet'\")", "pip install mxnet"),
+        ("import os; os.kill(os.getpid(), 9)", "killed by SIGKILL"),
+        ("import os; os._exit(255)", "exit code 255"),
+    ],
+)
+def test_mxnet_does_not_import(site, capsys, code, fix):
+    add_package(site, "mxnet", code)
+    assert main(["doctor"]) == 1
+    assert fix in capsys.readouterr().out
+
+
+def test_numpy_is_too_new(site, capsys):
+    add_distribution(site, "numpy", "2.1.0")
+    add_package(site, "mxnet", "raise AttributeError('`np.PZERO` was removed')")
+    assert main(["doctor"]) == 1
+    assert 'NumPy 2.1.0 is too new for MXNet. Run: pip install "numpy<' in capsys.readouterr().out
+
+
+def test_mxnet_needs_the_shims(site, capsys):
+    code = "import os, sys; sys.modules['batchload']; print('1.9.1', flush=True); os._exit(0)"
+    add_package(site, "mxnet", code)
+    assert main(["doctor"]) == 0
+    assert re.search("Advice: .*mport batchload before MXNet", capsys.readouterr().out)
+
+
+def test_two_builds(site, capsys):
+    add_package(site, "mxnet", "raise OSError")
+    add_distribution(site, "mxnet-cu117", files=["mxnet/__init__.py"])
+    add_distribution(site, "mxnet-model-server", top_level="mms")
+    assert main(["doctor"]) == 1
+    assert "pip uninstall mxnet mxnet-cu117, then" in capsys.readouterr().out
+
+
+def test_little_shared_memory(site, capsys, monkeypatch):
+    add_package(site, "mxnet", "raise OSError")
+    monkeypatch.setattr(doctor, "_SHARED_MEMORY", str(site))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: (64 << 20, 0, 64 << 20))
+    main(["doctor"])
+    assert "--shm-size" in capsys.readouterr().out
+
+
+def test_runs_where_nothing_imports(tmp_path):
+    for name in ("mxnet", "numba", "numpy"):
+        add_package(tmp_path, name, f"raise ImportError('{name} is broken')")
+    code = "import runpy; runpy.run_module('batchload', run_name='__main__')"
+    result = run_python(code, "doctor", cwd=tmp_path, check=False)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "Numba does not import" in result.stdout
+    assert "Run 'batchload doctor'" in run_python(code, "demo", cwd=tmp_path, check=False).stderr

@@ -1,0 +1,139 @@
+import gzip
+import hashlib
+import pathlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mxnet import gluon
+from mxnet.gluon.data import vision
+
+from batchload import DataLoader, datasets
+from tests.datasets.files import assert_holds, idx, snapshot, write_mnist
+from tests.helpers import assert_same, epochs
+
+DEBIAN = pathlib.Path("/usr/share/datasets/fashion-mnist")
+IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
+GLUON_DOWNLOAD = "mxnet.gluon.data.vision.datasets.download"
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("name", ["MNIST", "FashionMNIST"])
+def test_equals_gluon(tmp_path, name, train, either_mode, gluon_trusts_local_files):
+    write_mnist(tmp_path)
+    ours, stock = (getattr(home, name)(tmp_path, train) for home in (datasets, vision))
+    assert isinstance(ours, type(stock))
+    assert_same(ours[2], stock[2])
+    loader = DataLoader(ours, 4, shuffle=True)
+    assert loader.explain().batched
+    assert_same(epochs(loader), epochs(gluon.data.DataLoader(stock, 4, shuffle=True)))
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bytes])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{}-{}-idx{}-ubyte.gz",
+        "{}-{}-idx{}-ubyte",
+        "{}-{}.idx{}-ubyte",
+        "{}-{}.idx{}-ubyte.gz",
+        "{0}-{1}-idx{2}-ubyte/{0}-{1}.idx{2}-ubyte",
+        "raw/{}-{}-idx{}-ubyte",
+        "FashionMNIST/raw/{}-{}-idx{}-ubyte",
+    ],
+)
+def test_reads_every_layout_and_writes_nothing(tmp_path, name, pack):
+    splits = write_mnist(tmp_path, name=name, pack=pack)
+    before = snapshot(tmp_path)
+    for train, expected in splits.items():
+        assert_holds(datasets.FashionMNIST(tmp_path, train), *expected)
+    assert snapshot(tmp_path) == before
+
+
+def test_transform_argument(tmp_path):
+    write_mnist(tmp_path)
+    dataset = datasets.MNIST(str(tmp_path), transform=lambda image, label: (image.shape, label + 1))
+    assert dataset[3] == ((28, 28, 1), 4)
+
+
+def test_empty_files_give_an_empty_dataset(tmp_path, either_mode):
+    write_mnist(tmp_path, count=0)
+    assert list(DataLoader(datasets.MNIST(tmp_path), 4)) == []
+
+
+@pytest.mark.skipif(not DEBIAN.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_reads_debians_files():
+    labels = [labels.asnumpy() for _, labels in DataLoader(datasets.FashionMNIST(DEBIAN), 10_000)]
+    assert np.bincount(np.concatenate(labels)).tolist() == [6000] * 10
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        (IMAGES, lambda content: content[:-30], "truncated: its gzip stream"),
+        (IMAGES, lambda content: content[:-8] + bytes(8), "damaged gzip"),
+        (IMAGES, lambda content: gzip.decompress(content)[:-784], "truncated.*6 images"),
+        (IMAGES, lambda content: gzip.decompress(content) + b"\n", "too long"),
+        (IMAGES, lambda content: b"", "truncated: it has only 0 bytes"),
+        (IMAGES, lambda content: b"<html>Not found</html>", "not an IDX file of images"),
+        (IMAGES, lambda content: idx(np.zeros(60, np.uint8)), "not an IDX file of images"),
+        (LABELS, lambda content: idx(np.zeros(5, np.uint8)), "has 5 labels"),
+    ],
+)
+def test_a_bad_file_is_named_and_kept(tmp_path, name, damage, cause):
+    write_mnist(tmp_path)
+    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    before = snapshot(tmp_path)
+    with pytest.raises(ValueError, match=f"{name} .*{cause}"):
+        datasets.MNIST(tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+@given(st.data(), st.sampled_from([IMAGES, LABELS]), st.sampled_from([gzip.compress, bytes]))
+def test_a_cut_anywhere_is_noticed(tmp_path, data, name, pack):
+    write_mnist(tmp_path, pack=pack)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
+    with pytest.raises(ValueError, match=name):
+        datasets.MNIST(tmp_path)
+
+
+def test_nothing_is_downloaded_beside_own_files(tmp_path):
+    write_mnist(tmp_path)
+    (tmp_path / LABELS).unlink()
+    with pytest.raises(FileNotFoundError, match=f"lacks {LABELS}.*your own {IMAGES}"):
+        datasets.MNIST(tmp_path)
+
+
+def test_a_dangling_link_is_not_downloaded_over(tmp_path):
+    (tmp_path / IMAGES).symlink_to(tmp_path / "unmounted")
+    with pytest.raises(FileNotFoundError, match=f"your own {IMAGES}"):
+        datasets.MNIST(tmp_path)
+
+
+@pytest.mark.parametrize("is_half_done", [False, True])
+def test_gluon_downloads_what_is_missing(tmp_path, monkeypatch, is_half_done):
+    mirror, root = tmp_path / "mirror", tmp_path / "root"
+    expected = write_mnist(mirror)[True]
+    images = (mirror / IMAGES).read_bytes()
+
+    class Mirrored(datasets.MNIST):
+        def _get_data(self):
+            self._train_data = IMAGES, hashlib.sha1(images).hexdigest()
+            super()._get_data()
+
+    if is_half_done:
+        root.mkdir()
+        (root / IMAGES).write_bytes(images)
+    monkeypatch.setattr(GLUON_DOWNLOAD, lambda url, **_: mirror / url.split("/")[-1])
+    assert_holds(Mirrored(root), *expected)
+
+
+def test_a_failed_download_names_the_files(tmp_path, monkeypatch):
+    def offline(url, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(GLUON_DOWNLOAD, offline)
+    with pytest.raises(OSError, match=f"lacks {IMAGES}, {LABELS}, and the download failed"):
+        datasets.MNIST(tmp_path)

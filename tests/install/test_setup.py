@@ -1,0 +1,82 @@
+"""Run setup.py as pip does: with the target's interpreter, and setuptools from elsewhere."""
+
+import os
+import pathlib
+import subprocess
+import sys
+import venv
+
+import pytest
+
+import batchload
+from tests.helpers import ROOT
+from tests.install.fakes import add_distribution, add_package
+
+
+class Target:
+    def __init__(self, folder):
+        self.folder = folder
+        venv.create(folder / "venv", symlinks=True)
+        self.site = next(folder.glob("venv/lib/python*/site-packages"))
+        (folder / "tools").mkdir()
+        for home in map(pathlib.Path, sys.path):
+            if (home / "setuptools").is_dir():
+                for pattern in ("setuptools*", "pkg_resources", "_distutils_hack"):
+                    for path in home.glob(pattern):
+                        (folder / "tools" / path.name).symlink_to(path)
+                return
+        pytest.skip("needs setuptools")
+
+    def setup(self, *arguments):
+        subprocess.run(
+            [self.folder / "venv/bin/python", "setup.py", "-q", *arguments],
+            env={**os.environ, "PYTHONPATH": str(self.folder / "tools")},
+            cwd=ROOT,
+            check=True,
+        )
+
+    def metadata(self, name):
+        self.setup("egg_info", "--egg-base", self.folder)
+        return (self.folder / "batchload.egg-info" / name).read_text().splitlines()
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Target(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("installed", "is_asked_for"),
+    [
+        ({}, True),
+        ({"mxnet": {"top_level": "mxnet"}, "mxnet-model-server": {"top_level": "mms"}}, True),
+        ({"mxnet-cu117": {}}, False),
+        ({"aws-mx": {"files": ["mxnet/__init__.py"]}}, False),
+        ({"mxnet": {"top_level": "mxnet"}, "in-house": {"top_level": "mxnet"}}, False),
+    ],
+)
+def test_asks_for_mxnet_unless_another_build_is_there(target, installed, is_asked_for):
+    (target.site / "interrupted-1.0.dist-info").mkdir()
+    for name, options in installed.items():
+        add_distribution(target.site, name, **options)
+    assert ("mxnet>=1.6" in target.metadata("requires.txt")) == is_asked_for
+
+
+def test_a_build_that_pip_does_not_know_is_left_alone(target):
+    add_package(target.site, "mxnet")
+    assert "mxnet>=1.6" not in target.metadata("requires.txt")
+
+
+def test_version(target):
+    assert f"Version: {batchload.__version__}" in target.metadata("PKG-INFO")
+
+
+def test_every_file_of_the_package_is_shipped(target):
+    def files(folder):
+        paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+        return {path.relative_to(folder) for path in paths if path.is_file()}
+
+    built = target.folder / "built"
+    target.setup("build_py", "--build-lib", built)
+    assert [path.name for path in built.iterdir()] == ["batchload"]
+    assert files(built / "batchload") == files(ROOT / "batchload")
