@@ -46,7 +46,7 @@ class Stats:
     def reset(self) -> None:
         """Start counting from zero."""
         self.data_time = self.total_data_time = 0.0
-        self.batches = self.samples = self.queue_depth = 0
+        self.batches = self.samples = self.queue_depth = self._last_samples = 0
         self.stage_times: dict[str, float] = {}
         self._loop_time = 0.0
         self._waits: collections.deque[float] = collections.deque(maxlen=_RECENT_BATCHES)
@@ -64,23 +64,27 @@ class Stats:
 
     def wait_percentile(self, percent: float) -> float:
         """A percentile, from 0 to 100, of the waits for the last 4,096 batches."""
-        return float(np.percentile(list(self._waits) or [0.0], percent))
+        if not 0 <= percent <= 100:
+            raise ValueError(f"percent must be from 0 to 100, not {percent!r}")
+        return self._percentiles([percent])[0]
 
     def as_dict(self) -> dict[str, float]:
         """Every figure under a flat name, for any logger."""
         names = "data_time total_data_time batches samples throughput wait_share queue_depth"
         figures = {name: getattr(self, name) for name in names.split()}
-        figures.update(
-            (f"wait_p{percent}", self.wait_percentile(percent)) for percent in (50, 95, 99)
-        )
-        figures.update((f"stage/{name}", seconds) for name, seconds in self.stage_times.items())
+        figures.update(zip(("wait_p50", "wait_p95", "wait_p99"), self._percentiles([50, 95, 99])))
+        stages = self.stage_times.copy()  # a logger's thread may call this while batches arrive
+        figures.update((f"stage/{name}", seconds) for name, seconds in stages.items())
         return figures
 
     def __repr__(self) -> str:
         return (
-            f"Stats({self.batches} batches, {self.samples} samples, {self.throughput:,.0f} samples/s, "
-            f"{self.total_data_time:.3f} s waited)"
+            f"Stats({self.batches} batches, {self.samples} samples, "
+            f"{self.throughput:,.0f} samples/s, {self.total_data_time:.3f} s waited)"
         )
+
+    def _percentiles(self, percents: list[float]) -> list[float]:
+        return np.percentile(list(self._waits) or [0.0], percents).tolist()
 
     def _record(
         self, wait: float, lap: float, samples: int, ready: int, timings: Sequence[Timing]
@@ -89,6 +93,7 @@ class Stats:
         self.total_data_time += wait
         self.batches += 1
         self.samples += samples
+        self._last_samples = samples
         self.queue_depth = ready
         self._loop_time += lap
         self._waits.append(wait)

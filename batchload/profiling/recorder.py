@@ -1,0 +1,180 @@
+"""Cut a thread's time into waits for data and steps of compute.
+
+Each moment is charged to one epoch only, the one whose boundary came last, so that nested and
+zipped loops add up to the time that passed.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import threading
+from time import perf_counter
+from typing import Any, Iterator
+
+from batchload.bridge import profiler as engine
+from batchload.profiling.records import COMPUTE, DATA, OUTSIDE, ByName, Event, Loop, Phase, Step
+from batchload.stats import Stats
+
+_KEPT_EVENTS = 50_000
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.running: list[EpochTimer] = []  # the last is being charged
+        self.is_fetching = False
+
+
+class Recorder:
+    def __init__(self, every: int, wait_for: Any) -> None:
+        self.every = every
+        self.wait_for = wait_for
+        self.loops = ByName(Loop)
+        self.events: collections.deque[Event] = collections.deque(maxlen=_KEPT_EVENTS)
+        self.last: Step | None = None
+        self.saw_mx_profiler = False
+        self.thread = _PerThread()
+
+    def synchronise(self) -> None:
+        self.saw_mx_profiler |= engine.is_running
+        engine.wait_for_compute(self.wait_for)
+
+    def used_loops(self) -> list[Loop]:
+        return [loop for loop in list(self.loops.values()) if loop.steps or loop.steady.sections]
+
+    @contextlib.contextmanager
+    def section(self, name: str) -> Iterator[None]:
+        timer = self.thread.running[-1] if self.thread.running else None
+        loop = timer.loop if timer else self.loops[OUTSIDE]
+        tally = (timer.phase if timer else loop.steady).sections[name]
+        if timer and not timer.is_measured and tally.measured:
+            tally.add(None)
+            yield
+            return
+        self.synchronise()
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.synchronise()
+            seconds = perf_counter() - start
+            tally.add(seconds)
+            self.events.append(Event(loop.name, "", name, start, seconds))
+
+
+class EpochTimer:
+    """Call `asking` and `received` around each fetch, and `finish`; then it can begin again."""
+
+    def __init__(self, recorder: Recorder, name: str, stats: Stats | None = None) -> None:
+        self.loop = recorder.loops[name]
+        self.phase: Phase = self.loop.start_up
+        self.is_measured = True
+        self._recorder = recorder
+        self._stats = stats
+        self._running: list[EpochTimer] | None = None  # of its thread, while it is among them
+        self._is_computing = False
+        self._step: Step | None = None
+        self._began = self._resumed = self._own = 0.0
+
+    def asking(self) -> None:
+        """End the step under way, and start the wait for a batch."""
+        recorder, loop = self._recorder, self.loop
+        if self._running is None:
+            recorder.synchronise()
+            self.phase, self.is_measured = loop.start_up, True
+            self._running = recorder.thread.running
+        else:
+            is_measured = loop.measures_next(recorder.every)
+            self._end_step(synchronises=is_measured or self.is_measured)
+            self.phase, self.is_measured = loop.steady, is_measured
+        self._lap()
+
+    def received(self, batch: Any) -> None:
+        """End the wait, once the batch has been computed, and start a step."""
+        recorder, loop = self._recorder, self.loop
+        if self.is_measured:
+            engine.wait_for_batch(batch)
+        if self.phase is loop.start_up:
+            start = perf_counter()
+            recorder.synchronise()
+            self._note_backlog(perf_counter() - start)
+        start, wall, seconds = self._lap()
+        self._is_computing = True
+        if self.is_measured:
+            recorder.last = self._step = Step(loop.name, loop.steps, seconds, loop.latest_compute)
+            recorder.events.append(Event(loop.name, "", DATA, start, wall))
+        self.phase.data.add(seconds if self.is_measured else None)
+        if self._stats is not None:
+            self._note_stages(self._stats)
+
+    def finish(self) -> None:
+        """End the epoch. A wait that brought no batch counts towards the restart."""
+        if self._running is None:
+            return
+        try:
+            if self._is_computing:
+                self._end_step(synchronises=True)
+            else:
+                self._end_restart()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """End the epoch, and leave out the time since its last boundary."""
+        running = self._running
+        if running is None:
+            return
+        self._lap()
+        running.remove(self)
+        self._running, self._is_computing = None, False
+        if running:
+            running[-1]._resumed = self._resumed
+            self._recorder.last = running[-1]._step or self._recorder.last
+
+    def _end_step(self, synchronises: bool) -> None:
+        recorder, loop = self._recorder, self.loop
+        if synchronises:
+            recorder.synchronise()
+        start, wall, seconds = self._lap()
+        self._is_computing = False
+        self.phase.compute.add(seconds if self.is_measured else None)
+        if wall > seconds:
+            self.phase.nested.add(wall - seconds)
+        if self.is_measured and self._step is not None:
+            loop.latest_compute = seconds
+            recorder.last = self._step = self._step._replace(compute_time=seconds)
+            recorder.events.append(Event(loop.name, "", COMPUTE, start, wall))
+
+    def _end_restart(self) -> None:
+        seconds = self._lap()[2]
+        self._recorder.synchronise()
+        if self.is_measured:  # or else the engine held the compute of steps that were not
+            queued = self._lap()[2]
+            seconds += queued
+            self._note_backlog(queued)
+        self.loop.start_up.restarts.add(seconds)
+
+    def _note_backlog(self, seconds: float) -> None:
+        """The loop had nothing queued, so whatever the engine still held was a prefetcher's."""
+        if self._recorder.wait_for is None:
+            self.loop.backlog = max(self.loop.backlog, seconds)
+
+    def _lap(self) -> tuple[float, float, float]:
+        """The start and length of the time since the last lap, and this epoch's part of it."""
+        running, now = self._running, perf_counter()
+        assert running is not None
+        if running:
+            running[-1]._own += now - running[-1]._resumed
+        if self in running:
+            running.remove(self)
+        running.append(self)
+        lap = self._began, now - self._began, self._own
+        self._began, self._resumed, self._own = now, now, 0.0
+        return lap
+
+    def _note_stages(self, stats: Stats) -> None:
+        loop, caller = self.loop, threading.current_thread().name
+        for stage, start, seconds, lane in stats._last_timings:
+            loop.stages[stage].add(seconds)
+            loop.has_workers |= lane != caller
+            self._recorder.events.append(Event(loop.name, lane, stage, start, seconds))
