@@ -1,15 +1,14 @@
-"""`python -m benchmarks [suite ...] [--write]`."""
+"""Measure batchload beside other loaders. With no suite named, all of them run."""
 
 from __future__ import annotations
 
 import argparse
 import importlib
 import pathlib
-import re
 import subprocess
 import sys
 
-PAGE = pathlib.Path(__file__).resolve().parent.parent / "docs" / "benchmarks.md"
+from benchmarks import machine, page
 
 # Each is a module with `run(options) -> Section`.
 SUITES = (
@@ -25,32 +24,45 @@ SUITES = (
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
-    parser.add_argument("--write", action="store_true", help="rewrite the results page and chart")
-    parser.add_argument("--photos", type=pathlib.Path, help="a folder of JPEGs to measure on")
-    options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"no suite {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")
+    options = _parse_arguments()
+    machine.keep_to_two_cores()
     if len(options.suites) == 1:
         _run_suite(options.suites[0], options)
         return
-    flags = ["--write"] * options.write + ["--photos", str(options.photos)] * bool(options.photos)
-    for suite in options.suites or SUITES:  # a process each, so that none inherits another's heap
-        subprocess.run([sys.executable, "-m", "benchmarks", suite, *flags], check=True)
+    flags = ["--write"] * options.write + ["--quick"] * options.quick
+    flags += ["--photos", str(options.photos)] * bool(options.photos)
+    failed = [
+        suite
+        for suite in options.suites or SUITES
+        # A process each, so that none inherits another's heap.
+        if subprocess.run([sys.executable, "-m", "benchmarks", suite, *flags]).returncode
+    ]
+    if failed:
+        sys.exit(f"these suites failed: {', '.join(failed)}")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("--photos", type=pathlib.Path, metavar="DIR", help="JPEGs to measure on")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--write", action="store_true", help="rewrite the results page and chart")
+    mode.add_argument("--quick", action="store_true", help="one short round, for rough figures")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")
+    if options.photos and not options.photos.is_dir():
+        parser.error(f"--photos takes a folder of JPEGs, and {options.photos} is not a folder")
+    return options
 
 
 def _run_suite(suite: str, options: argparse.Namespace) -> None:
     import batchload  # noqa: F401  (on Python 3.12 it has to come before MXNet)
 
-    section = str(importlib.import_module(f"benchmarks.{suite}").run(options))
+    section = importlib.import_module(f"benchmarks.{suite}").run(options)
     print(section, end="\n\n", flush=True)
     if options.write:
-        start, end = f"<!-- {suite} -->", f"<!-- /{suite} -->"
-        page = PAGE.read_text(encoding="utf-8")
-        old = re.search(f"{start}.*{end}", page, re.DOTALL)
-        new = f"{start}\n{section}\n{end}"
-        PAGE.write_text(page.replace(old[0], new) if old else f"{page}\n{new}\n", encoding="utf-8")
+        page.write(suite, section, SUITES)
 
 
 if __name__ == "__main__":

@@ -13,21 +13,31 @@ class Target(NamedTuple):
     is_met: bool
 
     @classmethod
-    def at_least(cls, measure: str, value: float, goal: float, unit: str = "×") -> Target:
-        return cls(measure, _number(value) + unit, f"≥ {goal:g}{unit}", value >= goal)
+    def at_least(
+        cls, measure: str, value: float, goal: float, unit: str = "×", aim: float | None = None
+    ) -> Target:
+        """`aim` is a further goal that is shown, and does not decide whether the target is met."""
+        text = f"≥ {goal:g}{unit}"
+        if aim is not None:
+            text += f" (aim {aim:g}{unit}: {'reached' if value >= aim else 'not reached'})"
+        return cls(measure, number(value) + unit, text, value >= goal)
 
     @classmethod
     def at_most(cls, measure: str, value: float, goal: float, unit: str = "") -> Target:
-        return cls(measure, _number(value) + unit, f"≤ {goal:g}{unit}", value <= goal)
+        return cls(measure, number(value) + unit, f"≤ {goal:g}{unit}", value <= goal)
 
 
 @dataclasses.dataclass
 class Section:
-    """`parts` are paragraphs and tables: the method first, then the figures."""
+    """`parts` are paragraphs and tables: the method first, then the figures.
+
+    `chart` holds what the README's chart shows: images per second, by workload and loader.
+    """
 
     title: str
     parts: list[str]
     targets: list[Target] = dataclasses.field(default_factory=list)
+    chart: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         rows = [(*target[:3], "met" if target.is_met else "**missed**") for target in self.targets]
@@ -41,5 +51,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -33,10 +33,12 @@ def race(
         contender()
     for _ in range(rounds):
         for name, contender in contenders.items():
-            cpu, start = _cpu_seconds(), time.perf_counter()
+            cpu = _cpu_seconds_of_children() + time.process_time()
+            start = time.perf_counter()
             count = contender()
             seconds = time.perf_counter() - start
-            laps[name].append((count / seconds, (_cpu_seconds() - cpu) / count))
+            cpu = time.process_time() + _cpu_seconds_of_children() - cpu
+            laps[name].append((count / seconds, cpu / count))
     return {name: _summary(results) for name, results in laps.items()}
 
 
@@ -45,6 +47,19 @@ def epochs_of(loader: Iterable[Any], count: int = 1) -> Contender:
 
     def run() -> int:
         return sum(wait_for(batch) for _ in range(count) for batch in loader)
+
+    return run
+
+
+def for_at_least(seconds: float, contender: Contender) -> Contender:
+    """Repeat a contender, so that its round is long enough to time."""
+
+    def run() -> int:
+        deadline = time.perf_counter() + seconds
+        count = contender()
+        while time.perf_counter() < deadline:
+            count += contender()
+        return count
 
     return run
 
@@ -61,8 +76,9 @@ def _summary(laps: list[tuple[float, float]]) -> Rate:
     return Rate(statistics.median(rates), min(rates), max(rates), statistics.mean(cpu))
 
 
-def _cpu_seconds() -> float:
-    total = time.process_time()
+def _cpu_seconds_of_children() -> float:
+    """Finding them costs milliseconds, so read this process's own clock nearer to the work."""
+    total = 0.0
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             total += sum(child.cpu_times()[:2])

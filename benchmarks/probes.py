@@ -1,0 +1,147 @@
+"""Measurements that need a new interpreter: start-up times and memory."""
+
+from __future__ import annotations
+
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+import time
+from typing import Any, Callable
+
+from benchmarks import data, workloads
+from benchmarks.peers import ROOT
+from benchmarks.timing import epochs_of, wait_for
+
+# isort: split
+import numpy as np
+import psutil
+from mxnet import gluon, nd
+
+_WAYS = {"batch": workloads.batch_way, "stock": workloads.stock_way}
+_TIME_TO_FILL_QUEUE = 1.0
+
+
+def fresh(probe: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
+    """Call one of this module's functions in a new interpreter. Arguments travel as JSON."""
+    command = [sys.executable, "-m", __name__, probe.__name__, json.dumps(arguments)]
+    # An installed package has its bytecode, so let the checkout have it too.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **environment}
+    output = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, check=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def seconds_to_first_batch(workload: str, way: str) -> float:
+    source = workloads.source(workload)
+    dataset = workloads.stock_way(workload, source) if way == "stock" else None
+    nd.waitall()
+    start = time.perf_counter()
+    import batchload
+
+    dataset = dataset or workloads.batch_way(workload, source)
+    wait_for(next(iter(batchload.DataLoader(dataset, data.BATCH_SIZES[workload], shuffle=True))))
+    return time.perf_counter() - start
+
+
+def planning_seconds(workload: str) -> float:
+    """The median time to make a loader over new stock transforms, once its kernels are loaded."""
+    import batchload
+
+    source, times = workloads.source(workload), []
+    for _ in range(8):
+        dataset = workloads.stock_way(workload, source)
+        start = time.perf_counter()
+        loader = batchload.DataLoader(dataset, data.BATCH_SIZES[workload], shuffle=True)
+        is_batched = loader.explain().batched
+        times.append(time.perf_counter() - start)
+        if not is_batched:
+            raise RuntimeError(f"{workload} was not batched:\n{loader.explain()}")
+        next(iter(loader))
+    return statistics.median(times[1:])
+
+
+def kernels_compiled_for_variants() -> int:
+    """How many files other constants and shapes add to a cache that has seen `mnist`."""
+    import batchload
+
+    def first_batch(side: int, divisor: float, batch_size: int) -> None:
+        images = gluon.data.ArrayDataset(nd.ones((200, side, side, 1), dtype="uint8"), range(200))
+        scaled = images.transform_first(lambda x: nd.moveaxis(x, 2, 0).astype("float32") / divisor)
+        next(iter(batchload.DataLoader(scaled, batch_size, vectorize="require")))
+
+    cache = pathlib.Path(os.environ["NUMBA_CACHE_DIR"])
+    first_batch(28, 255, 100)
+    before = set(cache.rglob("*.nbc"))
+    if not before:
+        raise RuntimeError(f"no compiled kernel is in {cache}, so none can be counted")
+    first_batch(28, 127.5, 100)
+    first_batch(45, 3, 7)
+    return len(set(cache.rglob("*.nbc")) - before)
+
+
+def memory_over_epochs(workload: str, way: str, epoch_count: int) -> dict[str, float]:
+    """Megabytes that the loader adds, once a small loader has brought in Numba and the kernels."""
+    import batchload
+
+    def epoch_of(dataset: Any) -> Callable[[], int]:
+        size = data.BATCH_SIZES[workload]
+        return epochs_of(
+            batchload.DataLoader(_WAYS[way](workload, dataset), size, True, num_workers=2)
+        )
+
+    source = workloads.source(workload)
+    epoch_of(gluon.data.ArrayDataset(*(field.copy() for field in source[:2000])))()
+    before, epoch, sizes = _megabytes(), epoch_of(source), []
+    for _ in range(epoch_count):
+        epoch()
+        sizes.append(_megabytes() - before)
+    return {
+        "dataset": data.arrays(workload)[0].nbytes / 1e6,
+        "first": sizes[0],
+        "last": sizes[-1],
+        "most": max(sizes),
+    }
+
+
+def cost_of_records(small: str, large: str, own_class: bool) -> dict[str, float]:
+    """What the first batch of a large record file takes beyond that of a small one."""
+    import batchload
+
+    home = batchload.datasets if own_class else gluon.data.vision
+    kept, costs = [], []
+    for path in (small, small, small, large):  # the first ones load kernels and grow the heap
+        marks = [(time.perf_counter(), _megabytes())]
+        dataset = workloads.batch_way("photos", home.ImageRecordDataset(path))
+        marks.append((time.perf_counter(), _megabytes()))
+        kept.append(iter(batchload.DataLoader(dataset, data.BATCH_SIZES["photos"], shuffle=True)))
+        wait_for(next(kept[-1]))
+        marks.append((time.perf_counter(), _megabytes()))
+        costs.append(np.diff(marks, axis=0).ravel())
+    names = ("dataset seconds", "dataset MB", "loader seconds", "loader MB")
+    return dict(zip(names, np.maximum(costs[-1] - costs[-2], 0)))
+
+
+def peak_memory_of_photos(path: str) -> float:
+    """Megabytes that an epoch adds at most, with a pause that lets the prefetch queue fill."""
+    import batchload
+
+    dataset = workloads.batch_way("photos", gluon.data.vision.ImageRecordDataset(path))
+    wait_for(next(iter(batchload.DataLoader(dataset, 2))))
+    before = peak = _megabytes()
+    loader = batchload.DataLoader(dataset, data.BATCH_SIZES["photos"], True, num_workers=2)
+    for position, _ in enumerate(loader):
+        time.sleep(_TIME_TO_FILL_QUEUE * (position == 2))
+        peak = max(peak, _megabytes())
+    return peak - before
+
+
+def _megabytes() -> float:
+    """Resident memory, less mapped files, which the system can take back at any time."""
+    memory = psutil.Process().memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
