@@ -20,4 +20,6 @@ class Modes(NamedTuple):
         from mxnet import util
 
         if self != Modes.current():
-            util.set_np(shape=self.np_shape, array=self.np_array)
+            # `set_np` refuses one of the four pairs, which the scopes do allow.
+            util._set_np_array(self.np_array)
+            util.set_np_shape(self.np_shape)

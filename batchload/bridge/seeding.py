@@ -1,7 +1,7 @@
 """Seed MXNet's generator, but only if the code that follows really draws from it.
 
 Seeding takes about 2 ms and cannot be undone, and most per-sample code has no use for it. So while
-a seed is pending, the two entry points for operators are wrapped, and the first random operator of
+a seed is pending, the entry points for operators are wrapped, and the first random operator of
 that thread sets the seed off. MXNet keeps a generator for each thread, so threads do not meet.
 """
 
@@ -10,15 +10,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import re
 import sys
 import threading
 from typing import Any, Callable, Iterator
 
-_OPERATOR, _GRAPH = "MXImperativeInvokeEx", "MXInvokeCachedOpEx"
+from batchload.bridge.hook import when_mxnet_loads
+
+_OPERATOR = "MXImperativeInvokeEx"
+_GRAPHS = ("MXInvokeCachedOpEx", "MXExecutorForward")  # any of which may draw
+_SEEDERS = ("MXRandomSeed", "MXRandomSeedContext")
 # Too many names cost a little time; too few would repeat draws.
 _RANDOM_NAME = re.compile(
-    "random|sample|shuffle|dropout|relu|rnn|custom|choice|uniform|normal(?!ize)|bernoulli|gamma|"
+    "random|sample|shuffle|dropout|relu|rnn|custom|choice|uniform|normal(?!iz)|bernoulli|gamma|"
     "multinomial|exponential|gumbel|laplace|logistic|pareto|powerd|rayleigh|weibull",
     re.IGNORECASE,
 )
@@ -31,48 +36,66 @@ _waiting = 0
 
 @contextlib.contextmanager
 def seeded_on_first_draw(seed: int) -> Iterator[None]:
-    mx = sys.modules.get("mxnet")
-    if mx is None:
+    """It also holds where MXNet is first imported inside the block."""
+    outer, _pending.seed = getattr(_pending, "seed", None), seed
+    _count_waiting(1)
+    try:
         yield
-    elif mx.nd.NDArray.__base__.__module__ != "mxnet._ctypes.ndarray" or not hasattr(
-        mx.base._LIB, _GRAPH
-    ):
-        mx.random.seed(seed, mx.cpu(0))  # this build's operators do not pass the entry points
-        yield
-    else:
-        outer, _pending.seed = getattr(_pending, "seed", None), seed
-        _count_waiting(mx, 1)
-        try:
-            yield
-        finally:
-            _pending.seed = outer
-            _count_waiting(mx, -1)
+    finally:
+        _pending.seed = outer
+        _count_waiting(-1)
 
 
-def _count_waiting(mx: Any, change: int) -> None:
+def _count_waiting(change: int) -> None:
     global _waiting
-    library = mx.base._LIB
+    mx = sys.modules.get("mxnet")
     with _lock:
-        if not _waiting:
-            for name in (_OPERATOR, _GRAPH):
-                _originals[name] = getattr(library, name)
-                setattr(library, name, _watching(mx, _originals[name], name == _GRAPH))
         _waiting += change
-        if not _waiting:
-            vars(library).update(_originals)
+        if mx is not None and change > 0:
+            _watch(mx)
+        elif mx is not None and not _waiting:
+            vars(mx.base._LIB).update(_originals)
+            _originals.clear()
 
 
-def _watching(mx: Any, invoke: Callable[..., int], may_always_draw: bool) -> Callable[..., int]:
-    random_operators = _random_operators(mx)
+def _watch(mx: Any) -> None:
+    library = mx.base._LIB
+    if mx.nd.NDArray.__base__.__module__ != "mxnet._ctypes.ndarray" or not hasattr(
+        library, _GRAPHS[0]
+    ):
+        _seed_now(mx)  # this build's operators do not pass the entry points
+    elif _waiting and not _originals:
+        for name in (_OPERATOR, *_GRAPHS, *_SEEDERS):
+            _originals[name] = function = getattr(library, name)
+            wrapper = _overruling(function) if name in _SEEDERS else _watching(mx, function, name)
+            setattr(library, name, wrapper)
+
+
+def _seed_now(mx: Any) -> None:
+    seed, _pending.seed = getattr(_pending, "seed", None), None
+    if seed is not None:
+        mx.random.seed(seed, mx.cpu(0))
+
+
+def _watching(mx: Any, invoke: Callable[..., int], name: str) -> Callable[..., int]:
+    random_operators, is_graph = _random_operators(mx), name in _GRAPHS
 
     def invoke_after_seeding(handle: ctypes.c_void_p, *args: Any) -> int:
-        if may_always_draw or handle.value in random_operators:
-            seed, _pending.seed = getattr(_pending, "seed", None), None
-            if seed is not None:
-                mx.random.seed(seed, mx.cpu(0))
+        if is_graph or handle.value in random_operators:
+            _seed_now(mx)
         return invoke(handle, *args)
 
     return invoke_after_seeding
+
+
+def _overruling(set_seed: Callable[..., int]) -> Callable[..., int]:
+    """Code that seeds MXNet itself gets the draws that it asked for."""
+
+    def set_seed_instead(*args: Any) -> int:
+        _pending.seed = None
+        return set_seed(*args)
+
+    return set_seed_instead
 
 
 @functools.lru_cache(maxsize=None)
@@ -87,3 +110,14 @@ def _random_operators(mx: Any) -> frozenset[int | None]:
             check(library.NNGetOpHandle(name, ctypes.byref(handle)))
             handles.add(handle.value)
     return frozenset(handles)
+
+
+def _unlock_in_child() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if "mxnet" not in sys.modules:
+    when_mxnet_loads(_watch)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

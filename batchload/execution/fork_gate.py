@@ -9,77 +9,84 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from typing import Iterator
+from typing import ContextManager, Iterator
 
 _PATIENCE = 10.0  # the user's code on a thread may never return
 
 _changed = threading.Condition()
 _busy: set[int] = set()
-_forks = 0
+_forker: int | None = None  # the thread that has closed the gate
+_closings: list[bool] = []  # for each time that it did, whether it was busy itself
 
 
-@contextlib.contextmanager
-def busy() -> Iterator[None]:
-    _enter()
-    try:
-        yield
-    finally:
-        _leave()
+def busy() -> ContextManager[None]:
+    """Hold forks off, once any that is under way has ended."""
+    return _being(True)
 
 
-@contextlib.contextmanager
-def waiting() -> Iterator[None]:
+def waiting() -> ContextManager[None]:
     """Allow forks while a busy thread only waits for another process."""
-    was_busy = threading.get_ident() in _busy
-    _leave()
-    try:
-        yield
-    finally:
-        if was_busy:
-            _enter()
+    return _being(False)
 
 
 @contextlib.contextmanager
 def closed() -> Iterator[None]:
     """Bring all our other threads to a halt between two batches."""
-    _close()
     try:
+        _close()
         yield
     finally:
         _open()
 
 
-def _enter() -> None:
-    with _changed:
-        _changed.wait_for(lambda: not _forks)
-        _busy.add(threading.get_ident())
+@contextlib.contextmanager
+def _being(is_busy: bool) -> Iterator[None]:
+    was_busy = _set_busy(is_busy)
+    try:
+        yield
+    finally:
+        _set_busy(was_busy)
 
 
-def _leave() -> None:
+def _set_busy(is_busy: bool) -> bool:
+    me = threading.get_ident()
     with _changed:
-        _busy.discard(threading.get_ident())
-        if _forks:
+        was_busy = me in _busy
+        if was_busy and not is_busy:
+            _busy.remove(me)
             _changed.notify_all()
+        elif is_busy and not was_busy:
+            _changed.wait_for(lambda: _forker in (None, me))
+            _busy.add(me)
+    return was_busy
 
 
 def _close() -> None:
-    global _forks
+    global _forker
+    me = threading.get_ident()
     with _changed:
-        _forks += 1
-        _changed.wait_for(lambda: _busy <= {threading.get_ident()}, _PATIENCE)
+        was_busy = _set_busy(False)  # or two busy threads that fork would wait for each other
+        _changed.wait_for(lambda: _forker in (None, me))
+        _forker = me
+        _closings.append(was_busy)
+        if not _changed.wait_for(lambda: not _busy, _PATIENCE):
+            _busy.clear()  # they are stuck, and the next fork need not wait for them again
 
 
 def _open() -> None:
-    global _forks
+    global _forker
     with _changed:
-        _forks = max(_forks - 1, 0)
-        _changed.notify_all()
+        if _forker == threading.get_ident():  # unless Ctrl-C came before it was our turn
+            _set_busy(_closings.pop())
+            _forker = _forker if _closings else None
+            _changed.notify_all()
 
 
 def _reset() -> None:
-    global _changed, _forks
-    _changed, _forks = threading.Condition(), 0
+    global _changed, _forker
+    _changed, _forker = threading.Condition(), None
     _busy.clear()
+    _closings.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import queue
 import sys
 import threading
@@ -21,7 +22,7 @@ _running: weakref.WeakSet[Threads] = weakref.WeakSet()
 class Job:
     """One call, and its outcome once `wait` has returned true."""
 
-    __slots__ = ("_done", "argument", "error", "result", "thread")
+    __slots__ = ("_done", "_owner", "argument", "error", "result", "thread")
 
     def __init__(self, argument: Any) -> None:
         self.argument = argument
@@ -30,12 +31,18 @@ class Job:
         self.thread: int | None = None
         self._done = threading.Lock()
         self._done.acquire()
+        self._owner = os.getpid()
 
     @property
     def is_done(self) -> bool:
         return not self._done.locked()
 
     def wait(self, seconds: float) -> bool:
+        if self._owner != os.getpid():  # a fork copies no threads, so nobody would do it
+            raise RuntimeError(
+                "this epoch began before the process was forked, and cannot go on in the child; "
+                "iterate over the loader again"
+            )
         return self._done.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
 
     def stack(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 
 from batchload.sampling import global_seeds
@@ -26,3 +27,12 @@ def unasked_thread(step: Step, batch: Batch) -> None:
     """A thread that was meant for kernels, on which a batch turned out to need the user's code."""
     with _one_at_a_time:
         asked_for_thread(step, batch)
+
+
+def _unlock_in_child() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

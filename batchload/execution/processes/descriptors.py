@@ -27,8 +27,10 @@ def private(resource: Closable) -> Closable:
 
 
 def nameless_file(in_memory: bool = True) -> IO[bytes]:
-    folder = SHARED_FOLDER if in_memory and os.access(SHARED_FOLDER, os.W_OK) else None
-    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-", dir=folder))
+    if in_memory:
+        with contextlib.suppress(OSError):  # there is no such folder, or it takes no more files
+            return _nameless_file_in(SHARED_FOLDER)
+    return _nameless_file_in(None)
 
 
 def fork_keeping(*kept: Any) -> int:
@@ -39,13 +41,17 @@ def fork_keeping(*kept: Any) -> int:
         _inherited.resources = ()
 
 
+def _nameless_file_in(folder: str | None) -> IO[bytes]:
+    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-", dir=folder))
+
+
 def _close_in_child() -> None:
     kept = getattr(_inherited, "resources", ())
     for resource in list(_private):
         if not any(resource is each for each in kept):
             with contextlib.suppress(OSError, ValueError, BufferError):
                 resource.close()
-    _private.clear()
+            _private.discard(resource)
 
 
 if hasattr(os, "register_at_fork"):

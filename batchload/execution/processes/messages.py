@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import traceback
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.bridge.modes import Modes
 from batchload.columns import Column, Finished, Items, Rows
-from batchload.errors import add_cause
 from batchload.execution.processes import pickling
+from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
 from batchload.sampling.task import Task
 from batchload.steps import Timing
@@ -24,13 +23,12 @@ class Ready(NamedTuple):
     """A new process's first message."""
 
     pid: int
-    has_mxnet: bool
-    private_bytes: int
+    bytes_with_mxnet: int = 0  # its private memory, if it has loaded a copy of MXNet
     error: PackedError | None = None
 
 
 class Request(NamedTuple):
-    step: int
+    steps: list[int]
     task: Task
     data: trees.Tree
     origins: dict[int, str]
@@ -45,74 +43,39 @@ class Reply(NamedTuple):
     result: Any
     container: type
     failures: dict[int, tuple[Any, PackedError]]
-    timing: Timing
-
-
-class PackedError(NamedTuple):
-    """An exception in forms that are ever more certain to arrive."""
-
-    pickles: list[bytes]
-    text: str
-    stack: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> PackedError:
-        pickles = []
-        # The second form skips a constructor whose arguments are not the exception's `args`.
-        for form in (error, _Bare(type(error), error.args, vars(error))):
-            try:
-                pickles.append(pickling.Pickler(by_value=False, apart=False).dumps(form))
-            except Exception:
-                continue
-        stack = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-        return cls(pickles, f"{type(error).__name__}: {error}", stack)
-
-    def unpacked(self) -> Exception:
-        error: Exception = RuntimeError(f"a worker raised {self.text}")
-        for data in self.pickles:
-            try:
-                candidate = pickling.loads(data)
-                if (
-                    isinstance(candidate, Exception)
-                    and f"{type(candidate).__name__}: {candidate}" == self.text
-                ):
-                    error = candidate
-                    break
-            except Exception:
-                continue
-        add_cause(error, f"in a worker process:\n{self.stack}")
-        return error
+    timings: list[Timing]
+    bytes_with_mxnet: int
 
 
 class Parcel(NamedTuple):
     """A pickled message, with its arrays apart."""
 
-    data: bytes
-    buffers: list[Any]
+    buffers: list[Any]  # the pickle, then the arrays
     went_by_pipe: bool = False
 
     @classmethod
     def of(cls, message: Any, by_value: bool = False) -> Parcel:
         pickler = pickling.Pickler(by_value, apart=True)
-        return cls(pickler.dumps(message), pickler.buffers)
+        data = pickler.dumps(message)
+        return cls([memoryview(data), *pickler.buffers])
 
     def send(self, connection: Any, slot: Slot) -> bool:
-        """Returns whether the slot had room."""
+        """Returns whether the slot had room. If so, this cannot block on the other side."""
         fits = slot.write(self.buffers)
-        sizes = [buffer.nbytes for buffer in self.buffers]
-        connection.send_bytes(pickle.dumps((self.data, sizes, fits)))
+        connection.send_bytes(pickle.dumps((len(self.buffers), fits)))
         for buffer in () if fits else self.buffers:
             connection.send_bytes(buffer)
         return fits
 
     @classmethod
     def receive(cls, connection: Any, slot: Slot) -> Parcel:
-        data, sizes, fits = pickle.loads(connection.recv_bytes())
-        buffers = slot.read(sizes) if fits else [bytearray(connection.recv_bytes()) for _ in sizes]
-        return cls(data, buffers, went_by_pipe=not fits)
+        count, fits = pickle.loads(connection.recv_bytes())
+        if fits:
+            return cls(slot.read(count))
+        return cls([bytearray(connection.recv_bytes()) for _ in range(count)], went_by_pipe=True)
 
     def opened(self) -> Any:
-        return pickling.loads(self.data, self.buffers)
+        return pickling.loads(self.buffers[0], self.buffers[1:])
 
 
 def compact(data: trees.Tree) -> trees.Tree:
@@ -140,19 +103,3 @@ def _compact_column(column: Column) -> Column:
     if len({(view.shape, view.dtype) for view in views}) == 1:
         return Rows(np.array(views), None, column.kind)
     return Items(views, column.kind)
-
-
-class _Bare(NamedTuple):
-    cls: Any
-    args: tuple[Any, ...]
-    attributes: dict[str, Any]
-
-    def __reduce__(self) -> Any:
-        return _revive, tuple(self)
-
-
-def _revive(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
-    error = cls.__new__(cls)
-    error.args = args
-    vars(error).update(attributes)
-    return error

@@ -1,18 +1,21 @@
 """The user's code for workers that are not forked from us, with one shared copy of its arrays.
 
-The file holds the arrays, then the pickles, then where those begin. Workers map it copy-on-write.
+The file holds the arrays and the pickles, then a table of contents, then where that begins. Workers
+map it copy-on-write.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import mmap
+import multiprocessing
 import os
 import pickle
 import struct
+import sys
 import types
-import warnings
-from typing import IO, Any, Sequence
+from typing import IO, Any, NamedTuple, Sequence
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.execution.processes import pickling
 from batchload.execution.processes.descriptors import nameless_file
+from batchload.execution.processes.slot import warn_of_small_shared_memory
 from batchload.steps import Step
 
 _SHARED_FROM_BYTES = 512
@@ -29,8 +33,13 @@ _FOOTER = struct.Struct("<Q")
 _memory: Any = None  # in a worker: the mapped file
 
 
-def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> tuple[IO[bytes], bool]:
-    """The file, and whether it holds the fallbacks too."""
+class Payload(NamedTuple):
+    file: IO[bytes]
+    has_fallbacks: bool
+    needs_mxnet: bool  # in a way that unpickling would not show
+
+
+def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
     try:
         return _write(nameless_file(), steps, fallbacks)
     except _NoRoom:
@@ -44,47 +53,43 @@ def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> tuple[IO[bytes], 
         ) from error.__cause__
 
 
-def read(file: IO[bytes]) -> list[bytes]:
-    """The pickles of the steps and of the fallbacks."""
+def read(file: IO[bytes]) -> list[memoryview]:
+    """Take on the loader's surroundings, and return the pickles of the steps and the fallbacks."""
     global _memory
     _memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     (start,) = _FOOTER.unpack(_memory[-_FOOTER.size :])
-    return pickle.loads(_memory[start : -_FOOTER.size])
-
-
-@functools.lru_cache(maxsize=None)
-def warn_of_small_shared_memory() -> None:
-    warnings.warn(
-        "Shared memory is too small for batchload's workers, which carry on a slower way. "
-        "Enlarge /dev/shm; for Docker, pass --shm-size.",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    spans, folder, sys.argv[:], key = pickle.loads(_memory[start : -_FOOTER.size])
+    multiprocessing.current_process().authkey = key  # which a Manager's proxies need
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+    return [memoryview(_memory)[start : start + size] for start, size in spans]
 
 
 class _NoRoom(BaseException):
     """Passes through the handlers that report what cannot be pickled."""
 
 
-def _write(
-    file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]
-) -> tuple[IO[bytes], bool]:
+def _write(file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
     try:
-        pickles = [_pickled(file, steps)]
-        try:
-            pickles.append(_pickled(file, fallbacks))
-        except pickle.PicklingError:  # they are rarely needed, and can run in the loader instead
-            pass
-        _append(file, _FOOTER.pack(_append(file, pickle.dumps(pickles))), aligned=False)
+        sharer = _Sharer(file, {})
+        pickles = [_pickled(sharer, steps), b""]
+        # They are rarely needed, and can run in the loader instead.
+        with contextlib.suppress(pickle.PicklingError):
+            pickles[1] = _pickled(_Sharer(file, sharer.written), fallbacks)
+        spans = [(_append(file, data), len(data)) for data in pickles]
+        key = bytes(multiprocessing.current_process().authkey)
+        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key))
+        _append(file, _FOOTER.pack(_append(file, contents)), aligned=False)
     except BaseException:
         file.close()
         raise
-    return file, len(pickles) == 2
+    needs_mxnet = sharer.imports_mxnet or any(step.gets_mxnet for step in steps)
+    return Payload(file, bool(pickles[1]), needs_mxnet)
 
 
-def _pickled(file: IO[bytes], steps: Sequence[Step]) -> bytes:
+def _pickled(sharer: _Sharer, steps: Sequence[Step]) -> bytes:
     try:
-        return _Sharer(file).dumps(list(steps))
+        return sharer.dumps(list(steps))
     except Exception as error:
         culprit = _culprit(list(steps), set()) or "the dataset"
         raise pickle.PicklingError(
@@ -94,31 +99,42 @@ def _pickled(file: IO[bytes], steps: Sequence[Step]) -> bytes:
 
 
 class _Sharer(pickling.Pickler):
-    def __init__(self, file: IO[bytes] | None) -> None:
+    """Writes large arrays to `file`. Without one, it only tries whether the rest can be pickled."""
+
+    def __init__(self, file: IO[bytes] | None, written: dict[int, tuple[Any, int]]) -> None:
         super().__init__(by_value=True, apart=False)
+        self.written = written  # by id: the array, which keeps that id, and where it starts
+        self.imports_mxnet = False
         self._file = file
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.FunctionType):
+            names = value.__code__.co_names
+            self.imports_mxnet |= any(name.partition(".")[0] == "mxnet" for name in names)
         kind = arrays.kind_of(value)
         if kind is None or (kind is Kind.NUMPY and type(value) not in (np.ndarray, np.memmap)):
             return super().reducer_override(value)
         values = arrays.view(value)
-        if values.nbytes < _SHARED_FROM_BYTES or values.dtype.hasobject:
+        if values.nbytes < _SHARED_FROM_BYTES or values.dtype.hasobject or not values.ndim:
             return super().reducer_override(value)
         if self._file is None:
             return list, ()
         mapped = _place_in_file(values)
         if mapped is not None:
-            return _mapped, (*mapped, values.shape, values.dtype, values.strides)
-        rows = max((1 << 24) * len(values) // values.nbytes, 1)  # a strided array goes in pieces
-        pieces = (
-            np.ascontiguousarray(values[at : at + rows]) for at in range(0, len(values), rows)
-        )
-        starts = [
-            _append(self._file, piece.view(np.uint8), aligned=not at)
-            for at, piece in enumerate(pieces)
-        ]
-        return _shared, (starts[0], values.shape, values.dtype, kind)
+            return _mapped, (*mapped, values.shape, values.dtype, values.strides, type(value))
+        if id(value) not in self.written:
+            self.written[id(value)] = value, _append_array(self._file, values)
+        return _shared, (self.written[id(value)][1], values.shape, values.dtype, kind)
+
+
+def _append_array(file: IO[bytes], values: np.ndarray) -> int:
+    rows = max((1 << 24) * len(values) // values.nbytes, 1)  # a strided array goes in pieces
+    pieces = (np.ascontiguousarray(values[at : at + rows]) for at in range(0, len(values), rows))
+    starts = [
+        _append(file, piece.reshape(-1).view(np.uint8), aligned=not number)
+        for number, piece in enumerate(pieces)
+    ]
+    return starts[0]
 
 
 def _append(file: IO[bytes], data: Any, aligned: bool = True) -> int:
@@ -144,16 +160,24 @@ def _place_in_file(values: np.ndarray) -> tuple[str, str, int] | None:
         root = root.base
     is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
     # A copy-on-write map may hold changes that its file lacks.
-    if not is_map or root.mode == "c" or not root.filename or not os.path.isfile(root.filename):
+    if not is_map or root.mode == "c" or not root.filename or _is_gone(root.filename):
         return None
     offset = root.offset + values.ctypes.data - root.ctypes.data
     return os.fspath(root.filename), "r" if root.mode == "r" else "r+", offset
 
 
+def _is_gone(path: Any) -> bool:
+    """Whether a mapped file was deleted. Another may have taken its name since."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        if b" %s (deleted)\n" % os.fsencode(os.path.realpath(path)) in maps.read():
+            return True
+    return not os.path.isfile(path)
+
+
 def _mapped(
-    path: str, mode: Any, offset: int, shape: Any, dtype: np.dtype, strides: Any
+    path: str, mode: Any, offset: int, shape: Any, dtype: np.dtype, strides: Any, cls: Any
 ) -> np.ndarray:
-    return np.ndarray(shape, dtype, _whole_file(path, mode), offset, strides).view(np.memmap)
+    return np.ndarray(shape, dtype, _whole_file(path, mode), offset, strides).view(cls)
 
 
 @functools.lru_cache(maxsize=None)
@@ -167,7 +191,7 @@ def _culprit(value: Any, seen: set[int], name: str = "") -> str:
         return ""
     seen.add(id(value))
     try:
-        _Sharer(None).dumps(value)
+        _Sharer(None, {}).dumps(value)
     except Exception:
         inner = (_culprit(part, seen, part_name) for part_name, part in _parts(value, name))
         return next(filter(None, inner), f"{name} ({type(value).__name__})")

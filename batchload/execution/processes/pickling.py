@@ -16,12 +16,12 @@ from typing import Any, Iterable, Iterator
 import cloudpickle
 import numpy as np
 
-from batchload.bridge import arrays
+from batchload.bridge import arrays, handles
 
 _loader_ids: dict[type, int] = {}  # in a spawned worker
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):
     """`by_value` is for a process that is no copy of ours; `apart` collects arrays in `buffers`."""
 
     def __init__(self, by_value: bool, apart: bool) -> None:
@@ -50,10 +50,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return np.require(value, requirements="CE").__reduce_ex__(5)
         if kind in (arrays.Kind.LEGACY, arrays.Kind.MX_NP):
             return arrays.copy_in, (arrays.view(value), kind)
-        return super().reducer_override(value)
+        return handles.reduced(value) or super().reducer_override(value)
 
 
-def loads(data: bytes, buffers: Iterable[Any] = ()) -> Any:
+def loads(data: bytes | memoryview, buffers: Iterable[Any] = ()) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
     value = unpickler.load()
     _loader_ids.update(unpickler.load())

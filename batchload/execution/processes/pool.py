@@ -1,13 +1,10 @@
-"""A set of workers that stays complete, and the call that lends one to a batch."""
+"""Lend a worker to a batch, and see the batch through whatever happens to the worker."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import itertools
 import multiprocessing
-import os
-import threading
-import time
+import pickle
 import warnings
 import weakref
 from typing import TYPE_CHECKING, Sequence
@@ -16,17 +13,40 @@ import psutil
 
 from batchload.bridge.modes import Modes
 from batchload.execution import fork_gate, venues
-from batchload.execution.processes import payload
-from batchload.execution.processes.launcher import Launcher, Process, StartFailed
-from batchload.execution.processes.messages import PackedError, Parcel, Request, compact
-from batchload.steps import Batch, SampleError, Step
+from batchload.execution.processes.crew import Crew
+from batchload.execution.processes.launcher import Launcher
+from batchload.execution.processes.messages import Parcel, Reply, Request, compact
+from batchload.execution.processes.packed_error import PackedError
+from batchload.execution.processes.slot import warn_of_small_shared_memory
+from batchload.steps import Batch, Code, Line, SampleError, Step
 
 if TYPE_CHECKING:
     from batchload.execution.executor import Settings
 
 _MOST_DEATHS = 3
-_MOST_FAILED_STARTS = 5
-_WATCH_SECONDS = 0.2
+_MOST_MISSES = 20  # of workers that were dead before they saw the batch, beyond a whole crew
+
+
+class Trip(Step):
+    """Neighbouring steps that one worker runs in one go, so that their samples stay with it."""
+
+    code = Code.PER_SAMPLE
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.label = " + ".join(step.label for step in steps)
+
+    def lines(self) -> list[Line]:
+        return [line for step in self.steps for line in step.lines()]
+
+
+def in_trips(steps: Sequence[Step]) -> list[Step]:
+    """The same steps, for a batch whose venue is a `Pool`."""
+    joined: list[Step] = []
+    for is_users, group in itertools.groupby(steps, lambda step: step.code is Code.PER_SAMPLE):
+        members = list(group)
+        joined += [Trip(members)] if is_users else members
+    return joined
 
 
 class Pool:
@@ -39,214 +59,122 @@ class Pool:
         self._numbers = {step: number for number, step in enumerate([*steps, *fallbacks])}
         self._fallbacks = fallbacks
         self._timeout = settings.timeout
-        self._asked = self.size = settings.num_workers
-        self._budget = settings.worker_memory or psutil.virtual_memory().available // 2
-        if launcher.bytes_with_mxnet:
-            self.size = max(min(self._asked, self._budget // launcher.bytes_with_mxnet), 1)
-        self._crew = _Crew(launcher, self.size)
-        self.close = weakref.finalize(self, self._crew.dismiss)
+        self._asked = settings.num_workers
+        budget = settings.worker_memory
+        self._budget = psutil.virtual_memory().available // 2 if budget is None else budget
+        self._bytes_with_mxnet = launcher.bytes_with_mxnet
+        self._crew = Crew(launcher, self.size)
+        weakref.finalize(self, self._crew.abandon)
+
+    def close(self) -> None:
+        self._crew.dismiss()
+
+    @property
+    def size(self) -> int:
+        if not self._bytes_with_mxnet:
+            return self._asked
+        return max(min(self._asked, self._budget // self._bytes_with_mxnet), 1)
 
     @property
     def is_usable(self) -> bool:
-        return self._crew.trouble is None and self._crew.owner == os.getpid()
+        return self._crew.is_usable
 
     def __call__(self, step: Step, batch: Batch) -> None:
-        if step in self._fallbacks and not self._launcher.has_fallbacks:
-            return venues.unasked_thread(step, batch)
-        origins = {position: str(origin) for position, origin in batch.origins.items()}
-        skips = batch.failures is not None
+        steps = step.steps if isinstance(step, Trip) else [step]
+        parcel = self._request(steps, batch)
+        if parcel is None:
+            for each in steps:
+                if len(batch):
+                    venues.unasked_thread(each, batch)
+            return
+        parcel = self._ask(parcel, step, batch)
+        try:
+            reply: Reply | PackedError = parcel.opened()
+        except Exception as error:
+            raise TypeError(
+                f"what {step.label} made of {batch.names()} cannot be read back from a worker "
+                f"process ({error}); return arrays, numbers and text, or pass thread_pool=True"
+            ) from error
+        if isinstance(reply, PackedError):
+            raise reply.unpacked()
+        batch.task, batch.data = reply.task, reply.data
+        batch.result, batch.container = reply.result, reply.container
+        *earlier, batch.remote_timing = reply.timings
+        batch.timings += earlier
+        if batch.failures is not None:
+            for position, (index, packed) in reply.failures.items():
+                batch.failures[position] = SampleError(index, packed.unpacked())
+        if reply.bytes_with_mxnet and not self._bytes_with_mxnet:  # it turned out to need it
+            self._bytes_with_mxnet = reply.bytes_with_mxnet
+            self._crew.size = self.size
+
+    def describe(self) -> str:
+        processes = f"{self.size} process{'es' * (self.size != 1)}"
+        text = f"per-sample Python in {processes} ({self._launcher.method})"
+        if self._bytes_with_mxnet:
+            text += f", each of which loads MXNet ({self._bytes_with_mxnet / 1e6:.0f} MB)"
+        if self.size < self._asked:
+            budget = f"worker_memory={self._budget / 1e6:.0f}MB"
+            text += f"; num_workers={self._asked} would not fit in {budget}"
+        return text
+
+    def _request(self, steps: Sequence[Step], batch: Batch) -> Parcel | None:
+        """The batch as a worker gets it, or None where it has to stay here."""
+        if steps[0] in self._fallbacks and not self._launcher.has_fallbacks:
+            return None
         request = Request(
-            self._numbers[step],
+            [self._numbers[step] for step in steps],
             batch.task,
             compact(batch.data),
-            origins,
-            skips,
+            {position: str(origin) for position, origin in batch.origins.items()},
+            batch.failures is not None,
             Modes.current(),
             self._timeout,
         )
-        reply = self._ask(request, step, batch).opened()
-        if isinstance(reply, PackedError):
-            raise reply.unpacked()
-        batch.task, batch.data, batch.result, batch.container, failures, batch.remote_timing = reply
-        if batch.failures is not None:
-            batch.failures.update(
-                {
-                    at: SampleError(index, error.unpacked())
-                    for at, (index, error) in failures.items()
-                }
-            )
+        try:
+            return Parcel.of(request, by_value=not self._launcher.shares_history)
+        except Exception as error:
+            problem = f"the samples for {steps[0].label} cannot be sent to a worker ({error})"
+            if not self._launcher.shares_history:
+                raise pickle.PicklingError(
+                    f"{problem}, among {batch.names()}; pass thread_pool=True"
+                ) from error
+        # Gluon's forked workers would have inherited them, so it has to work.
+        advice = "so it runs in the loader's process; a Dataset subclass can hold them instead"
+        warnings.warn(f"{problem}, {advice}.", RuntimeWarning, stacklevel=2)
         return None
 
-    def describe(self) -> str:
-        launcher = self._launcher
-        text = (
-            f"per-sample Python in {self.size} process{'es' * (self.size != 1)} ({launcher.method})"
-        )
-        if launcher.bytes_with_mxnet:
-            text += f", each of which loads MXNet ({launcher.bytes_with_mxnet / 1e6:.0f} MB)"
-        if self.size < self._asked:
-            text += f"; num_workers={self._asked} would not fit in worker_memory={self._budget / 1e6:.0f}MB"
-        return text
-
-    def _ask(self, request: Request, step: Step, batch: Batch) -> Parcel:
-        parcel = Parcel.of(request, by_value=not self._launcher.shares_history)
-        for _ in range(_MOST_DEATHS):
+    def _ask(self, parcel: Parcel, step: Step, batch: Batch) -> Parcel:
+        deaths = 0
+        for _ in range(self._asked + _MOST_MISSES):
             with fork_gate.waiting():
                 process = self._crew.borrow()
                 try:
-                    reply = self._exchange(process, parcel)
+                    reply, had_room = process.ask(parcel, self._timeout)
                 except (EOFError, OSError):
-                    last_words = self._crew.bury(
-                        process, f"on {batch.names()}, which are loaded again"
-                    )
-                    continue
+                    self._crew.bury(process)
                 except BaseException:
                     self._crew.bury(process)
                     raise
-                if reply is None:
-                    raise multiprocessing.TimeoutError(
-                        f"a worker spent over {self._timeout:g} s in {step.label} on {batch.names(len(batch))}; "
-                        f"raise timeout= if it is just slow. It was here:\n{self._crew.bury(process)}"
-                    )
-                self._crew.give_back(process)
-                return reply
+                else:
+                    if reply is None:
+                        self._crew.bury(process)
+                        raise multiprocessing.TimeoutError(
+                            f"a worker spent over {self._timeout:g} s in {step.label} on "
+                            f"{batch.names(len(batch))}; raise timeout= if it is just slow. "
+                            f"It was here:\n{process.last_words}"
+                        )
+                    self._crew.give_back(process)
+                    if not had_room:
+                        warn_of_small_shared_memory()
+                    return reply
+            deaths += process.was_at_work
+            if deaths == _MOST_DEATHS:
+                break
+            at_work = f"on {batch.names()}, which are loaded again"
+            self._crew.mourn(process, at_work if process.was_at_work else "while idle")
         raise RuntimeError(
-            f"{_MOST_DEATHS} workers died in {step.label} on {batch.names(len(batch))}; one of these "
-            f"crashes it or takes too much memory. Try them with num_workers=0.\n{last_words}".strip()
+            f"{deaths if deaths == _MOST_DEATHS else 'too many'} workers died in {step.label} on "
+            f"{batch.names(len(batch))}; one of these crashes it or takes too much memory. "
+            f"Try them with num_workers=0.\n{process.last_words}".strip()
         )
-
-    def _exchange(self, process: Process, parcel: Parcel) -> Parcel | None:
-        fitted = parcel.send(process.connection, process.slot)
-        deadline = time.monotonic() + self._timeout
-        while not process.connection.poll(_WATCH_SECONDS):
-            if not process.is_alive():  # a child of its own may be holding the pipe open
-                raise EOFError
-            if time.monotonic() > deadline:
-                return None
-        reply = Parcel.receive(process.connection, process.slot)
-        if reply.went_by_pipe or not fitted:
-            payload.warn_of_small_shared_memory()
-        return reply
-
-
-class _Crew:
-    """The processes, and the thread that replaces those that die."""
-
-    def __init__(self, launcher: Launcher, size: int) -> None:
-        self.owner = os.getpid()
-        self.trouble: BaseException | None = None  # why no more workers will come
-        self._launcher, self._size = launcher, size
-        self._changed = threading.Condition()
-        self._vacancy = threading.Event()
-        self._members: set[Process] = set()
-        self._idle: collections.deque[Process] = collections.deque()
-        self._turns: collections.deque[object] = collections.deque()
-        self._supervisor = threading.Thread(
-            target=self._supervise, name="batchload supervisor", daemon=True
-        )
-        self._supervisor.start()
-
-    def borrow(self) -> Process:
-        """First come, first served, so that the batch that is due first is started first."""
-        with self._changed:
-            self._turns.append(turn := object())
-            try:
-                self._changed.wait_for(
-                    lambda: self.trouble or (self._idle and self._turns[0] is turn)
-                )
-                if self.trouble is not None:
-                    raise RuntimeError(
-                        f"the loader has no workers: {self.trouble}"
-                    ) from self.trouble
-                return self._idle.popleft()
-            finally:
-                self._turns.remove(turn)
-                self._changed.notify_all()
-
-    def give_back(self, process: Process) -> None:
-        with self._changed:
-            if self.trouble is None:
-                self._idle.append(process)
-                self._changed.notify_all()
-                return
-        self.bury(process)
-
-    def bury(self, process: Process, circumstances: str = "") -> str:
-        """End a worker that the caller holds, and return its last words."""
-        last_words = process.last_words()
-        process.end()
-        with self._changed:
-            self._members.discard(process)
-        self._vacancy.set()
-        if circumstances and self.trouble is None:
-            message = (
-                f"batchload's worker {process.pid} died {circumstances}; a new one takes its place."
-            )
-            warnings.warn(f"{message}\n{last_words}".strip(), RuntimeWarning, stacklevel=2)
-        return last_words
-
-    def dismiss(self) -> None:
-        if self.owner != os.getpid():  # a forked copy, whose descriptors are closed already
-            return
-        self._stop(RuntimeError("it was closed"))
-        for process in list(self._members):
-            process.kill()  # a thread that holds one buries it
-        if threading.current_thread() is not self._supervisor:
-            self._supervisor.join(10)
-
-    def _stop(self, trouble: BaseException) -> None:
-        with self._changed:
-            self.trouble = self.trouble or trouble
-            self._changed.notify_all()
-        self._vacancy.set()
-
-    def _supervise(self) -> None:
-        failed_starts = 0
-        try:
-            while self.trouble is None:
-                self._vacancy.clear()
-                self._bury_idle_dead()
-                try:
-                    self._fill_vacancies()
-                    failed_starts = 0
-                except StartFailed:
-                    failed_starts += 1
-                    if failed_starts == _MOST_FAILED_STARTS:
-                        raise
-                self._vacancy.wait(_WATCH_SECONDS)
-        except Exception as error:
-            self._stop(error)
-        finally:
-            while self._idle:
-                self.bury(self._idle.pop())
-            self._launcher.close()
-
-    def _bury_idle_dead(self) -> None:
-        with self._changed:
-            dead = [process for process in self._idle if process.connection.poll()]
-            for process in dead:
-                self._idle.remove(process)
-        for process in dead:
-            with contextlib.suppress(
-                RuntimeWarning
-            ):  # where warnings are errors, nobody hears it here
-                self.bury(process, "while idle")
-
-    def _fill_vacancies(self) -> None:
-        starting: list[Process] = []
-        try:
-            while len(self._members) < self._size and self.trouble is None:
-                starting.append(process := self._launcher.start())
-                with self._changed:
-                    self._members.add(process)
-                if process.is_ready:  # the very first, which should not wait for the others
-                    self._admit(starting)
-            while starting and self.trouble is None:
-                self._admit(starting)
-        finally:
-            for process in starting:
-                self.bury(process)
-
-    def _admit(self, starting: list[Process]) -> None:
-        self._launcher.await_worker(starting[0])
-        self.give_back(starting.pop(0))

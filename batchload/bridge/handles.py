@@ -1,0 +1,26 @@
+"""Pickle the MXNet objects that hold a C handle, which their own pickling gets wrong."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def reduced(value: Any) -> Any:
+    """How to pickle `value`, or None if it is no such object. Never loads MXNet."""
+    mx = sys.modules.get("mxnet")
+    if mx is None:
+        return None
+    if isinstance(value, mx.nd.CachedOp):
+        return _not_built, ()
+    if isinstance(value, mx.recordio.MXRecordIO) and value.is_open and not value.writable:
+        try:
+            return value.__reduce_ex__(4)
+        finally:
+            if not value.is_open:  # being pickled closes the original
+                value.open()
+    return None
+
+
+def _not_built() -> None:
+    """A hybridized Block that lacks its graph builds it on the next call."""
