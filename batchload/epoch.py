@@ -13,8 +13,6 @@ from batchload.sampling.task import Task
 from batchload.stats import Stats
 from batchload.steps import Batch, SampleError
 
-_MOST_SUBSTITUTES = 100
-
 
 class Delivery(NamedTuple):
     """What happens to a batch between the plan and the user."""
@@ -22,7 +20,7 @@ class Delivery(NamedTuple):
     place: Callable[[Any], Any] | None  # pins it, or copies it to devices
     places_ahead: bool
     max_errors: int
-    substitutes_among: int | None  # the dataset's length, where no batch may come out short
+    substitutes: bool  # whether a skipped sample's place must be filled
 
 
 class Epoch:
@@ -68,8 +66,8 @@ class Epoch:
         if batch is None:
             return None
         self._executor.finish(batch)
-        if batch.failures and self._delivery.substitutes_among:
-            batch = self._with_substitutes(batch, self._delivery.substitutes_among)
+        if batch.failures and self._delivery.substitutes:
+            batch = self._with_substitutes(batch)
         if self._delivery.place is not None:
             batch.result = self._delivery.place(batch.result)
         return batch
@@ -85,25 +83,34 @@ class Epoch:
             yield batch
             batch = following
 
-    def _with_substitutes(self, batch: Batch, length: int) -> Batch:
-        """Load the batch again, with the next index that loads in the place of each bad one."""
-        task, first_failures = batch.ordered, batch.failures
+    def _with_substitutes(self, batch: Batch) -> Batch:
+        """Load the batch again, with a sample that loads in the place of each bad one."""
+        task, timings = batch.ordered, batch.timings
         indices = list(task.indices)
-        for _ in range(_MOST_SUBSTITUTES):
-            for row, position in enumerate(task.positions):
-                if position in (batch.failures or ()):
-                    indices[row] = (int(indices[row]) + 1) % length
+        rows = {int(position): row for row, position in enumerate(task.positions)}
+        skipped: dict[int, SampleError] = {}
+        spares: dict[int, Iterator[Any]] = {}
+        while batch.failures:
+            for position, failure in batch.failures.items():
+                if position not in rows:  # a batch function made this row
+                    raise failure.error
+                if position not in skipped:
+                    skipped[position] = failure
+                    spares[position] = self.order.substitutes(task, rows[position])
+                spare = next(spares[position], None)
+                if spare is None:
+                    raise RuntimeError(
+                        f"sample {skipped[position].index} failed to load, and so did all that "
+                        "could take its place; repair the dataset, or pass even_shards=False"
+                    ) from skipped[position].error
+                indices[rows[position]] = spare
             batch = self._executor.load_here(
                 Task(indices, task.positions, task.key, task.cursor_after)
             )
             self._executor.finish(batch)
-            if not batch.failures:
-                batch.failures = first_failures
-                return batch
-        error = next(iter(batch.failures.values())).error  # type: ignore[union-attr]
-        raise RuntimeError(
-            f"{_MOST_SUBSTITUTES} samples in a row failed to load: {error}"
-        ) from error
+            timings = timings + batch.timings
+        batch.failures, batch.timings = skipped, timings
+        return batch
 
     def _report(self, failures: list[SampleError], errors: list[SampleError]) -> None:
         cursor, limit = self.order.cursor, self._delivery.max_errors
@@ -116,5 +123,6 @@ class Epoch:
             ) from last
         cursor.errors += len(failures)
         for failure in failures:
-            message = f"batchload skipped sample {failure.index}: {type(failure.error).__name__}: {failure.error}"
+            reason = f"{type(failure.error).__name__}: {failure.error}"
+            message = f"batchload skipped sample {failure.index}: {reason}"
             warnings.warn(message, RuntimeWarning, stacklevel=4)

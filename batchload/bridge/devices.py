@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 from typing import Any, Callable
 
+import numpy as np
+
 from batchload.bridge import arrays
+from batchload.bridge.sample_list import SampleList
 
 
 def is_context(value: object) -> bool:
@@ -23,8 +26,8 @@ def pinned(batch: Any, device_id: int) -> Any:
 def placed(batch: Any, ctx: Any) -> Any:
     """The batch on one context, or each field as a list of slices for a list of contexts."""
     if is_context(ctx):
-        return _each_field(batch, lambda field: _moved(field, ctx))
-    return _each_field(batch, lambda field: _split(field, ctx))
+        return _each_field(batch, lambda field: _moved(_as_mxnet(field), ctx))
+    return _each_field(batch, lambda field: _split(_as_mxnet(field), ctx))
 
 
 def _split(field: Any, contexts: list[Any]) -> Any:
@@ -40,20 +43,35 @@ def _split(field: Any, contexts: list[Any]) -> Any:
     ]
 
 
+def _as_mxnet(field: Any) -> Any:
+    if isinstance(field, np.ndarray) and field.ndim and arrays.supports(field.dtype):
+        return arrays.copy_in(field, arrays.current_kind())
+    return field
+
+
 def _moved(field: Any, context: Any) -> Any:
+    if isinstance(field, list) and _holds_fields(field):  # arrays in a list of samples
+        return [_each_field(sample, lambda part: _moved(part, context)) for sample in field]
     return arrays.moved(field, context) if arrays.is_mxnet(field) else field
 
 
 def _each_field(batch: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(batch, dict):
         return {key: _each_field(field, change) for key, field in batch.items()}
-    if isinstance(batch, tuple) or (isinstance(batch, list) and _holds_array(batch)):
+    if isinstance(batch, tuple):
         fields = [_each_field(field, change) for field in batch]
-        return tuple(fields) if isinstance(batch, tuple) else fields
+        return batch._make(fields) if hasattr(batch, "_make") else tuple(fields)
+    if isinstance(batch, list) and not isinstance(batch, SampleList) and _holds_fields(batch):
+        return [_each_field(field, change) for field in batch]
     return change(batch)
 
 
-def _holds_array(value: Any) -> bool:
-    if isinstance(value, (list, tuple, dict)):
-        return any(map(_holds_array, value.values() if isinstance(value, dict) else value))
-    return arrays.is_mxnet(value)
+def _holds_fields(values: list[Any]) -> bool:
+    """Gluon's list of fields, and not a list of samples such as words."""
+    return any(
+        isinstance(value, (np.ndarray, SampleList))
+        or arrays.is_mxnet(value)
+        or (isinstance(value, (list, tuple)) and _holds_fields(list(value)))
+        or (isinstance(value, dict) and _holds_fields(list(value.values())))
+        for value in values
+    )

@@ -18,3 +18,4 @@ class Cursor:
     key: int | None = None
     carried: list[Any] | None = None  # what rolled over from the epoch before
     numpy_state: dict[str, Any] | None = None  # before an unseeded shuffle
+    head: list[int] | None = None  # checksums of what a user's sampler gave first

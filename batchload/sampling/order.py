@@ -7,18 +7,26 @@ keep their positions, and with them their draws, whatever the batch size was.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
-from typing import Any, ContextManager, Iterator, NamedTuple
+import numbers
+import warnings
+import zlib
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
 from batchload.bridge.gluon_data import Batching
-from batchload.sampling import global_seeds, keys
+from batchload.sampling import keys
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.streams import KeyedShuffle, Pulled, Table
+from batchload.sampling.surroundings import Seeded, Surroundings, Unseeded
 from batchload.sampling.task import Indices, Task
 
 LAST_BATCH = ("keep", "discard", "rollover")
+
+_HEAD = 8
+_MOST_SUBSTITUTES = 100
 
 
 class Shard(NamedTuple):
@@ -42,25 +50,33 @@ def batch_count(batch_sampler: Any, shard: Shard, carried: list[Any] | None = No
 
 
 class EpochOrder:
-    """The tasks of one rank from a cursor on. Nothing is drawn before the first is asked for."""
+    """The tasks of one rank from a cursor on. Nothing is drawn before the first is asked for.
+
+    Unseeded, samples roll over as under Gluon: when the sampler is read to its end. Seeded, they
+    do when the epoch is delivered to its end, so that prefetching cannot change later epochs.
+    """
 
     def __init__(self, batch_sampler: Any, cursor: Cursor, seed: int | None, shard: Shard) -> None:
         self.cursor = cursor
-        self.left_over: list[Any] = []  # for the next epoch, once all tasks are out
+        self._as_begun = dataclasses.replace(cursor)
         self._batch_sampler = batch_sampler
         self._batching = Batching.of(batch_sampler)
-        self._seed = seed
+        self._is_seeded = seed is not None
         self._shard = shard
+        self._left_over: list[Any] = []
+        self._pulled: Pulled | None = None
+        self._surroundings: Surroundings = Unseeded(cursor)
+        if seed is not None:
+            cursor.key = keys.seeded_key(seed, cursor.epoch)
+            self._surroundings = Seeded(cursor.key)
 
     def __iter__(self) -> Iterator[Task]:
-        if self._seed is not None:
-            self.cursor.key = keys.seeded_key(self._seed, self.cursor.epoch)
         if self._batching is None:
             return self._dealt_batches()
         return self._dealt_samples(self._batching)
 
     def progress(self) -> tuple[int | None, int]:
-        """The number of batches in the whole epoch if it has one, and of those before the cursor."""
+        """The number of batches in the whole epoch if it has one, and of those delivered."""
         batching, shard = self._batching, self._shard
         done = -(-self.cursor.position // (shard.size * (batching.batch_size if batching else 1)))
         try:
@@ -68,27 +84,64 @@ class EpochOrder:
         except (TypeError, NotImplementedError):
             return None, done
 
+    def start(self) -> None:
+        """The user has asked for the first batch."""
+        if self._is_seeded and self._batching is not None:
+            self._take_carried(self._batching)
+            self._batching.carried = []
+
+    def finish(self) -> None:
+        """The user has asked for a batch after the last."""
+        if self._is_seeded and self._batching is not None:
+            self._batching.carried = self._left_over
+
     def give_back(self) -> Cursor:
         """The cursor for starting this epoch again, if none of it was wanted."""
         if self._batching is not None and self.cursor.carried is not None:
             self._batching.carried = list(self.cursor.carried)
-        return self.cursor if self.cursor.position else Cursor(self.cursor.epoch)
+        return self._as_begun
+
+    def substitutes(self, task: Task, row: int) -> Iterator[Any]:
+        """What to try in the place of a bad sample: never an index that the sampler lacks."""
+        index, batching = task.indices[row], self._batching
+        if self._pulled is not None:
+            head = self._pulled.head
+            first = head if batching else (each for indices, _ in head for each in indices)
+            spares: Iterator[Any] = itertools.chain(
+                task.indices[row + 1 :], task.indices[:row], first
+            )
+        else:
+            assert batching is not None
+            among = batching.in_order or range(batching.shuffled_length or 0)
+            # The next one, and then far ones, since damage comes in runs.
+            steps = itertools.chain([1], (keys.derive(int(index), n) for n in itertools.count()))
+            spares = (among[(int(index) - among.start + step) % len(among)] for step in steps)
+        return itertools.islice(spares, _MOST_SUBSTITUTES)
+
+    def _take_carried(self, batching: Batching) -> list[Any]:
+        if self.cursor.carried is None:
+            self.cursor.carried = list(batching.carried)
+        return self.cursor.carried
 
     def _dealt_samples(self, batching: Batching) -> Iterator[Task]:
         if batching.last_batch not in LAST_BATCH:
             raise ValueError(f"last_batch must be one of {LAST_BATCH}, not {batching.last_batch!r}")
         cursor, (rank, size, is_even) = self.cursor, self._shard
-        if cursor.carried is None:
-            cursor.carried = batching.carried
-        carried, batching.carried = cursor.carried, []
+        carried = self._take_carried(batching)
+        if not self._is_seeded:
+            batching.carried = []
         stream, window = self._stream(batching), batching.batch_size * size
-        for start in itertools.count(cursor.position - len(carried), window):
+        first = cursor.position - len(carried)
+        for start in itertools.count(first, window):
             stop = start + window
-            end = min(stream.reach(start, stop), stop)
+            end = stream.reach(start, stop)
+            if start == first and self._pulled is not None:
+                self._check_head(self._pulled.head)
             if end < stop and batching.last_batch != "keep":
                 if batching.last_batch == "rollover":
-                    self.left_over = list(_read(stream, range(start, end), carried, end))
-                    batching.carried = list(self.left_over)
+                    self._left_over = list(_read(stream, range(start, end), carried, end))
+                    if not self._is_seeded:
+                        batching.carried = self._left_over
                 return
             padded = end + (start - end) % size if is_even else end
             positions = range(start + (rank - start) % size, padded, size)
@@ -99,65 +152,88 @@ class EpochOrder:
 
     def _dealt_batches(self) -> Iterator[Task]:
         rank, size, is_even = self._shard
-        stream = Pulled(self._numbered(), self._surroundings, kept=size)
-        for start in itertools.count(self.cursor.position, size):
+        stream, first = self._pull(self._batch_sampler, _Numbering()), self.cursor.position
+        for start in itertools.count(first, size):
             end = stream.reach(start, start + size)
+            if start == first:
+                self._check_head([indices for indices, _ in stream.head])
             if end <= start or not (is_even or start + rank < end):
                 return
-            ((indices, first),) = _read(stream, range(start + rank, start + rank + 1), [], end)
-            yield Task(indices, range(first, first + len(indices)), self.cursor.key, end)
-
-    def _numbered(self) -> Iterator[tuple[list[Any], int]]:
-        position = 0
-        for number, batch in enumerate(self._batch_sampler):
-            try:
-                indices = list(batch)
-            except TypeError:
-                raise TypeError(
-                    f"a batch_sampler must yield lists of indices, not {type(batch).__name__}; "
-                    "pass a sampler of single indices as sampler="
-                ) from None
-            if not indices:
-                raise ValueError(f"batch {number} of the batch_sampler is empty; leave it out")
-            yield indices, position
-            position += len(indices)
+            ((indices, at),) = _read(stream, range(start + rank, start + rank + 1), [], end)
+            yield Task(indices, range(at, at + len(indices)), self.cursor.key, end)
 
     def _stream(self, batching: Batching) -> Table:
-        length = batching.shuffled_length
-        if length is not None and self._seed is not None:
+        length, in_order = batching.shuffled_length, batching.in_order
+        if in_order is not None:
+            with contextlib.nullcontext() if self._is_seeded else self._surroundings(0):
+                return Table(in_order)
+        if length is None:
+            return self._pull(batching.sampler)
+        if self._is_seeded:
             return KeyedShuffle(length, keys.derive(self.cursor.key or 0, -(2**63)))
-        if length is None and batching.in_order is None:
-            return Pulled(batching.sampler, self._surroundings, kept=self._shard.size)
         with self._surroundings(0):
-            if batching.in_order is not None:
-                return Table(batching.in_order)
             indices = np.arange(length, dtype=np.int64)
             np.random.shuffle(indices)
             return Table(indices)
 
-    def _surroundings(self, position: int) -> ContextManager[Any]:
-        if self._seed is not None:
-            return global_seeds.borrowed(keys.derive(~(self.cursor.key or 0), position))
-        return self._first_draw() if position == 0 else contextlib.nullcontext()
+    def _pull(self, sampler: Any, convert: _Numbering | None = None) -> Pulled:
+        kept = max(self._shard.size, _HEAD)
+        self._pulled = Pulled(sampler, self._surroundings, kept, convert)
+        return self._pulled
 
-    @contextlib.contextmanager
-    def _first_draw(self) -> Iterator[None]:
-        """Note what an unseeded order is drawn from, or draw it again from that."""
-        cursor, state = self.cursor, keys.numpy_state()
-        if cursor.key is None:
-            yield
-            cursor.numpy_state, cursor.key = state, keys.unseeded_key(state)
-            return
-        np.random.set_state(cursor.numpy_state or state)
+    def _check_head(self, head: list[Any]) -> None:
+        """Notice a sampler whose order a saved state cannot bring back."""
+        marks, saved = [_mark(entry) for entry in head[:_HEAD]], self.cursor.head
+        if saved is None or not self.cursor.position:
+            self.cursor.head = marks
+        elif marks[: len(saved)] != saved[: len(marks)]:
+            warnings.warn(
+                "the sampler gives another order than when the state was saved, so this epoch "
+                "will repeat some samples and miss others; pass seed= and let the sampler draw "
+                "from np.random or random, or restore its own state too",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+class _Numbering:
+    """Gives each batch of a batch sampler the position of its first sample."""
+
+    def __init__(self) -> None:
+        self._batches = self._samples = 0
+
+    def __call__(self, batch: Any) -> tuple[list[Any], int]:
         try:
-            yield
-        finally:
-            np.random.set_state(state)
+            entries = iter(batch)
+        except TypeError:
+            raise TypeError(
+                f"a batch_sampler must yield lists of indices, not {type(batch).__name__}; "
+                "pass a sampler of single indices as sampler="
+            ) from None
+        indices, first = list(entries), self._samples
+        if not indices:
+            raise ValueError(f"batch {self._batches} of the batch_sampler is empty; leave it out")
+        self._batches += 1
+        self._samples += len(indices)
+        return indices, first
+
+
+def _mark(entry: Any) -> int:
+    """A checksum that is the same in every process. Of an unknown object, only its type counts."""
+    if isinstance(entry, (list, tuple)):
+        return zlib.crc32(str([_mark(part) for part in entry[:_HEAD]]).encode())
+    text = ascii(str(entry)) if isinstance(entry, (numbers.Integral, str)) else type(entry).__name__
+    return zlib.crc32(text.encode())
 
 
 def _read(stream: Table, positions: range, carried: list[Any], end: int) -> Indices:
     """The entries at `positions`. Below zero are the carried ones; past `end`, the first again."""
     if positions and positions[0] >= 0 and positions[-1] < end:
         return stream.at(positions)
-    wrapped = (at if at < end else (at - end) % end if end > 0 else end - 1 for at in positions)
-    return [carried[at] if at < 0 else stream.at(range(at, at + 1))[0] for at in wrapped]
+    entries = [carried[at] for at in positions if at < 0]
+    own = positions[len(entries) :]
+    own = range(own.start, min(own.stop, end), own.step)
+    entries.extend(stream.at(own) if own else ())
+    for at in positions[len(entries) :]:  # a rank is padded with one entry at most
+        entries.extend(stream.at(range(at % end, at % end + 1)) if end else carried[-1:])
+    return entries

@@ -17,27 +17,40 @@ class Schedule:
     def __init__(self, seed: int | None, shard: Shard) -> None:
         self.seed = seed
         self.shard = shard
-        self._upcoming = Cursor()
+        self._upcoming = Cursor()  # of the next pass, even if that is being prefetched
         self._current = self._upcoming  # what a saved state describes
+        self._batching: Batching | None = None
+
+    @property
+    def next_epoch(self) -> int:
+        return self._upcoming.epoch
 
     def begin(self, batch_sampler: Any) -> EpochOrder:
-        cursor, self._upcoming = self._upcoming, Cursor(self._upcoming.epoch + 1)
-        return EpochOrder(batch_sampler, cursor, self.seed, self.shard)
+        """The next pass, which must be read or given back before another is begun."""
+        self._batching = Batching.of(batch_sampler)
+        return EpochOrder(batch_sampler, self._upcoming, self.seed, self.shard)
 
     def reading(self, order: EpochOrder) -> None:
-        self._current = order.cursor
+        self._current, self._upcoming = order.cursor, Cursor(order.cursor.epoch + 1)
+        order.start()
 
     def finished(self, order: EpochOrder) -> None:
+        # A pass that a later one has overtaken must not change what a saved state leads to.
         if self._current is order.cursor:
-            self._current = Cursor(order.cursor.epoch + 1, carried=order.left_over)
+            order.finish()
+            self._current = self._upcoming
 
     def give_back(self, order: EpochOrder) -> None:
         self._upcoming = order.give_back()
+        if self._current is order.cursor:
+            self._current = self._upcoming
 
     def set_epoch(self, epoch: int) -> None:
         # A loop that sets each epoch in turn must not undo a state that was just loaded.
         if epoch != self._upcoming.epoch:
             self._upcoming = Cursor(epoch)
+            if self._batching is not None:
+                self._batching.carried = []
         self._current = self._upcoming
 
     def save(self, batch_sampler: Any, dataset_length: int | None) -> dict[str, Any]:
@@ -47,7 +60,7 @@ class Schedule:
         return state.encode(cursor, self._setting(batching, dataset_length))
 
     def load(self, saved: Any, batch_sampler: Any, dataset_length: int | None) -> None:
-        batching = Batching.of(batch_sampler)
+        batching = self._batching = Batching.of(batch_sampler)
         cursor, self.seed = state.decode(saved, self._setting(batching, dataset_length))
         if batching is not None:
             batching.carried = list(cursor.carried or ())
@@ -57,7 +70,9 @@ class Schedule:
         if batching is None:
             order = "batch_sampler"
         elif batching.shuffled_length is not None:
-            order = "shuffled"
+            order = f"shuffled 0:{batching.shuffled_length}"
+        elif batching.in_order is not None:
+            order = f"sequential {batching.in_order.start}:{batching.in_order.stop}"
         else:
-            order = "sampler" if batching.in_order is None else "sequential"
+            order = "sampler"
         return state.Setting(dataset_length, order, self.seed)

@@ -16,6 +16,10 @@ from batchload.sampling.cursor import Cursor
 
 FORMAT_VERSION = 1
 
+_CHECKED = (
+    "format_version dataset_length order seed epoch position errors carried key numpy_state head"
+).split()
+
 
 class Setting(NamedTuple):
     """What a cursor's numbers mean, which a resumed loader must share."""
@@ -26,20 +30,20 @@ class Setting(NamedTuple):
 
 
 def encode(cursor: Cursor, setting: Setting) -> dict[str, Any]:
+    is_drawn = not setting.order.startswith("sequential")
     state = {
         "format_version": FORMAT_VERSION,
-        **setting._asdict(),
+        "dataset_length": setting.dataset_length,
+        "order": setting.order,
+        # Seed and key are text, since many JSON readers round integers above 2**53.
+        "seed": None if setting.seed is None else str(setting.seed),
         "epoch": cursor.epoch,
         "position": cursor.position,
         "errors": cursor.errors,
-        "carried": [
-            index.item() if isinstance(index, np.generic) else index
-            for index in cursor.carried or ()
-        ],
-        # As text, since many JSON readers round integers above 2**53.
-        "seed": None if setting.seed is None else str(setting.seed),
+        "carried": [_index_as_json(index) for index in cursor.carried or ()],
         "key": None if cursor.key is None else f"{cursor.key:016x}",
-        "numpy_state": None if setting.order == "sequential" else _as_text(cursor.numpy_state),
+        "numpy_state": _as_text(cursor.numpy_state) if is_drawn else None,
+        "head": None if cursor.head is None else list(cursor.head),
     }
     return {**state, "checksum": _checksum(state)}
 
@@ -48,8 +52,8 @@ def decode(state: Any, own: Setting) -> tuple[Cursor, int | None]:
     """The cursor and its seed."""
     if not isinstance(state, Mapping):
         raise TypeError(
-            f"load_state_dict takes the dict that state_dict() returned, not {type(state).__name__}; "
-            "read a saved one with json.load"
+            "load_state_dict takes the dict that state_dict() returned, not "
+            f"{type(state).__name__}; read a saved one with json.load"
         )
     version = state.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -57,8 +61,7 @@ def decode(state: Any, own: Setting) -> tuple[Cursor, int | None]:
             f"the state has format version {version}, but this batchload reads up to "
             f"{FORMAT_VERSION}; upgrade batchload"
         )
-    content = {name: value for name, value in state.items() if name != "checksum"}
-    if version != FORMAT_VERSION or state.get("checksum") != _checksum(content):
+    if not all(name in state for name in _CHECKED) or state.get("checksum") != _checksum(state):
         raise ValueError(
             "the state is damaged, or did not come from state_dict(); use an earlier checkpoint, "
             "or start the epoch again with set_epoch"
@@ -71,15 +74,40 @@ def decode(state: Any, own: Setting) -> tuple[Cursor, int | None]:
                 f"the state was saved with {name} {was!r}, but this loader has {now!r}; build it "
                 "as the first one was built"
             )
-    key = None if state["key"] is None else int(state["key"], 16)
-    numpy_state = _from_text(state["numpy_state"])
-    return Cursor(
-        state["epoch"], state["position"], state["errors"], key, list(state["carried"]), numpy_state
-    ), seed
+    cursor = Cursor(
+        epoch=state["epoch"],
+        position=state["position"],
+        errors=state["errors"],
+        key=None if state["key"] is None else int(state["key"], 16),
+        carried=[_index_from_json(index) for index in state["carried"]],
+        numpy_state=_from_text(state["numpy_state"]),
+        head=None if state["head"] is None else list(state["head"]),
+    )
+    return cursor, seed
 
 
-def _checksum(content: Mapping[str, Any]) -> str:
-    return f"{zlib.crc32(json.dumps(content, sort_keys=True, default=repr).encode()):08x}"
+def _checksum(state: Mapping[str, Any]) -> str:
+    text = json.dumps([state[name] for name in _CHECKED], sort_keys=True, default=repr)
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _index_as_json(index: Any) -> Any:
+    if isinstance(index, (tuple, list)):
+        parts = [_index_as_json(part) for part in index]
+        return {"tuple": parts} if isinstance(index, tuple) else parts
+    index = index.item() if isinstance(index, np.generic) else index
+    if index is not None and not isinstance(index, (int, float, str)):
+        raise TypeError(
+            f"a state cannot hold the index {index!r}, which rolled over; let the sampler give "
+            'numbers, text or tuples of them, or use last_batch="keep"'
+        )
+    return index
+
+
+def _index_from_json(index: Any) -> Any:
+    if isinstance(index, dict):
+        return tuple(_index_from_json(index["tuple"]))
+    return [_index_from_json(part) for part in index] if isinstance(index, list) else index
 
 
 def _as_text(value: Any) -> Any:

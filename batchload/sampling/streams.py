@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Callable, ContextManager, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 
 from batchload.sampling.permutation import permute
+from batchload.sampling.surroundings import Surroundings
 from batchload.sampling.task import Indices, as_array
 
 _BLOCK = 8192
-
-# The state that the global generators are to have while a sampler runs for the n-th time.
-Surroundings = Callable[[int], ContextManager[Any]]
+# Reading these runs none of the user's code.
+_PLAIN_ITERATORS = tuple(type(iter(empty)) for empty in ([], (), range(0)))
 
 
 class Table:
@@ -51,35 +51,52 @@ class KeyedShuffle(Table):
 class Pulled(Table):
     """A sampler of the user's, read no further than needed, since it may never end.
 
-    The first `kept` entries stay readable, to pad the last batch with.
+    The first `kept` entries stay readable as `head`, to pad the last batch with. Each entry
+    passes through `convert` as soon as it is made, since a sampler may reuse its list.
     """
 
-    def __init__(self, sampler: Iterable[Any], surroundings: Surroundings, kept: int) -> None:
+    def __init__(
+        self,
+        sampler: Iterable[Any],
+        surroundings: Surroundings,
+        kept: int,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.head: list[Any] = []
         self._sampler = sampler
-        self._iterator: Iterator[Any] | None = None
         self._surroundings = surroundings
         self._kept = kept
-        self._head: list[Any] = []
+        self._convert = convert
+        self._iterator: Iterator[Any] | None = None
         self._window: list[Any] = []
         self._start = 0
 
     def reach(self, start: int, stop: int) -> int:
-        # In strides of one length, so that a resumed run pulls under the same seeds as the first.
-        stride = stop - start
-        while (end := self._start + len(self._window)) < stop:
+        while (end := self._start + len(self._window)) < stop or self._iterator is None:
             dropped = min(max(start - self._start, 0), len(self._window))
+            del self._window[:dropped]
             self._start += dropped
-            with self._surroundings(end):
-                if self._iterator is None:
-                    self._iterator = iter(self._sampler)
-                pulled = list(itertools.islice(self._iterator, stride))
-            self._window = self._window[dropped:] + pulled
-            self._head += pulled[: self._kept - len(self._head)]
-            if len(pulled) < stride:
+            count = max(min(stop - end, _BLOCK), 1)
+            pulled = self._pull(end, count)
+            self._window += pulled
+            self.head += pulled[: self._kept - len(self.head)]
+            if len(pulled) < count:
                 self._iterator = iter(())
                 break
         return min(stop, self._start + len(self._window))
 
     def at(self, positions: range) -> Indices:
         window, start = self._window, self._start
-        return [window[at - start] if at >= start else self._head[at] for at in positions]
+        return [window[at - start] if at >= start else self.head[at] for at in positions]
+
+    def _pull(self, position: int, count: int) -> list[Any]:
+        if isinstance(self._iterator, _PLAIN_ITERATORS):
+            return self._next(count)
+        with self._surroundings(position):
+            return self._next(count)
+
+    def _next(self, count: int) -> list[Any]:
+        if self._iterator is None:
+            self._iterator = iter(self._sampler)
+        entries = itertools.islice(self._iterator, count)
+        return list(entries if self._convert is None else map(self._convert, entries))
