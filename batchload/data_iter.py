@@ -24,6 +24,8 @@ class LoaderIter(io.DataIter):
     `batch_sampler` keep their sizes.
     """
 
+    batch_size: int
+
     def __init__(self, loader: DataLoader, data_name: Any, label_name: Any) -> None:
         batching = Batching.of(loader._batch_sampler)
         super().__init__(batching.batch_size if batching else 0)

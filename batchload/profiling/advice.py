@@ -85,7 +85,7 @@ def _compute_advice(phase: Phase) -> Iterator[str]:
     if sections := {name: tally.total for name, tally in list(phase.sections.items())}:
         whole = phase.seconds + phase.nested.total
         yield f"The slowest section is {_largest(sections, whole)} of its loop."
-    yield "Try the net instead: hybridize() it, and let mx.profiler show its operators."
+    yield "Try the net instead: mx.profiler shows its operators, and hybridize() helps a Block."
 
 
 def _largest(totals: dict[str, float], whole: float) -> str:

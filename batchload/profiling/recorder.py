@@ -132,9 +132,14 @@ class EpochTimer:
             self._recorder.last = running[-1]._step or self._recorder.last
 
     def _end_step(self, synchronises: bool) -> None:
+        try:
+            if synchronises:
+                self._recorder.synchronise()
+        finally:  # a step counts even if one of its operators failed
+            self._note_step()
+
+    def _note_step(self) -> None:
         recorder, loop = self._recorder, self.loop
-        if synchronises:
-            recorder.synchronise()
         start, wall, seconds = self._lap()
         self._is_computing = False
         self.phase.compute.add(seconds if self.is_measured else None)

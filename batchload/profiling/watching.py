@@ -26,7 +26,7 @@ class _StandIn:
             setattr(self._target, name, value)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return self._target.__class__
 
     def __len__(self) -> int:

@@ -1,0 +1,199 @@
+"""Whether the profiler charges time to the right place, and what it and `stats` cost."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import statistics
+import time
+from typing import Any, Callable, Iterable, Iterator
+
+import mxnet as mx
+from mxnet import autograd, gluon
+
+import batchload
+from batchload.stats import Stats
+from benchmarks import workloads
+from benchmarks.report import Section, Target, table
+from benchmarks.timing import epochs_of
+
+_DELAY, _COMPUTE, _STEPS = 0.010, 0.040, 30
+_TRAINING_PAIRS, _TRAINING_STEPS = 40, 4
+_MNIST_ROUNDS = 30
+
+
+@mx.operator.register("benchmark_sleep")
+class _Sleep(mx.operator.CustomOpProp):
+    """An operator that the engine runs in the background, like any other, for a known time."""
+
+    def __init__(self, seconds: str) -> None:
+        super().__init__()
+        self.seconds = float(seconds)
+
+    def create_operator(self, *_: Any) -> mx.operator.CustomOp:
+        operator = mx.operator.CustomOp()
+        operator.forward = lambda *_, **__: time.sleep(self.seconds)
+        return operator
+
+
+def run(options: argparse.Namespace) -> Section:
+    rows, error, naive_factor = _attribution()
+    stats_cost, batch_seconds = _stats_cost()
+    ratios, step_seconds, idle_cost = _profiler_cost()
+    low, median, high = (100 * (ratio - 1) for ratio in statistics.quantiles(ratios, n=4))
+    return Section(
+        "Profiling",
+        [
+            f"Each of {_STEPS} batches is delayed by {_DELAY * 1000:g} ms, and each step queues an "
+            f"operator that sleeps for {_COMPUTE * 1000:g} ms in MXNet's engine. A blocking loader "
+            "sleeps, then reads the last step's result, as one that reuses its buffers must. A "
+            "lazy loader queues its delay as an operator, and the step reads its own result. Plain "
+            "timers are `perf_counter` around `next` and around the step. Times are for each step.",
+            table(["Loader and timer", "Data, ms", "Compute, ms"], rows),
+            "`stats` cannot be switched off, so its cost is that of the recording of a real "
+            "`mnist` batch, with all its clock readings, repeated alone: "
+            f"{stats_cost * 1e6:.2f} µs, beside {batch_seconds * 1e6:.0f} µs for the batch. Both "
+            f"are medians of {_MNIST_ROUNDS} alternating rounds.",
+            "The profiler's cost is the median ratio of "
+            f"{_TRAINING_PAIRS} alternating pairs of {_TRAINING_STEPS} training steps, watched "
+            "with three sections and not watched: `cifar` with 2 workers and a net of three "
+            f"convolutions, at {step_seconds * 1000:.0f} ms a step. The quartiles are {low:+.1f}% "
+            f"and {high:+.1f}%. Around an empty step it takes {idle_cost * 1e6:.0f} µs.",
+        ],
+        [
+            Target.at_most("Largest error of the profiler", 100 * error, 10, "%"),
+            Target.at_least("Plain timers' data time is off by at least", naive_factor, 3),
+            Target.at_most("`stats` on `mnist`", 100 * stats_cost / batch_seconds, 3, "%"),
+            Target.at_most("The profiler on a `cifar` training step", median, 3, "%"),
+        ],
+    )
+
+
+def _attribution() -> tuple[list[tuple[str, ...]], float, float]:
+    figures, errors, factors = {"The truth": (_DELAY, _COMPUTE)}, [], []
+    for kind in ("Blocking", "Lazy"):
+        naive = _naive_times(*_known_job(is_lazy=kind == "Lazy"))
+        data, compute = _profiled_times(*_known_job(is_lazy=kind == "Lazy"))
+        figures.update({f"{kind}, plain timers": naive, f"{kind}, `Profiler`": (data, compute)})
+        errors += [abs(data / _DELAY - 1), abs(compute / _COMPUTE - 1)]
+        factors.append(max(naive[0] / _DELAY, _DELAY / naive[0]))
+    rows = [(name, *(f"{each * 1000:.2f}" for each in pair)) for name, pair in figures.items()]
+    return rows, max(errors), min(factors)
+
+
+def _known_job(is_lazy: bool) -> tuple[Iterator[Any], Callable[[Any], None]]:
+    start = result = mx.nd.zeros(1)
+
+    def batches() -> Iterator[Any]:
+        for _ in range(_STEPS):
+            if is_lazy:
+                yield mx.nd.Custom(start, op_type="benchmark_sleep", seconds=_DELAY)
+            else:
+                time.sleep(_DELAY)
+                result.wait_to_read()
+                yield start
+
+    def step(batch: Any) -> None:
+        nonlocal result
+        result = mx.nd.Custom(batch, op_type="benchmark_sleep", seconds=_COMPUTE)
+        if is_lazy:
+            result.wait_to_read()
+
+    return batches(), step
+
+
+def _naive_times(batches: Iterable[Any], step: Callable[[Any], None]) -> tuple[float, float]:
+    data = compute = 0.0
+    asked = time.perf_counter()
+    for batch in batches:
+        received = time.perf_counter()
+        data += received - asked
+        step(batch)
+        asked = time.perf_counter()
+        compute += asked - received
+    mx.nd.waitall()
+    return data / _STEPS, compute / _STEPS
+
+
+def _profiled_times(batches: Iterable[Any], step: Callable[[Any], None]) -> tuple[float, float]:
+    profiler = batchload.Profiler()
+    for batch in profiler.watch(batches):
+        step(batch)
+    return profiler.totals()["data"] / _STEPS, profiler.totals()["compute"] / _STEPS
+
+
+def _stats_cost() -> tuple[float, float]:
+    """Seconds for each batch: of keeping the statistics, and of loading."""
+    dataset = workloads.batch_way("mnist", workloads.source("mnist"))
+    loader = batchload.DataLoader(dataset, 100, shuffle=True)
+    epoch, stats, clock = epochs_of(loader), Stats(), time.perf_counter
+    epoch()
+    real = loader.stats._last_timings
+
+    def record() -> None:
+        for _ in range(len(loader)):
+            asked = clock()
+            timings = [type(each)(each.stage, asked, clock() - asked, each.lane) for each in real]
+            stats._record(clock() - asked, clock() - asked, 100, 0, timings)
+
+    rounds = [(_seconds(record), _seconds(epoch)) for _ in range(_MNIST_ROUNDS)]
+    recording, loading = (statistics.median(laps) / len(loader) for laps in zip(*rounds))
+    return recording, loading
+
+
+def _profiler_cost() -> tuple[list[float], float, float]:
+    """The ratios of watched to plain time, a plain step's seconds, and the profiler's own."""
+    dataset = workloads.batch_way("cifar", workloads.source("cifar"))
+    loader = batchload.DataLoader(dataset, 128, shuffle=True, num_workers=2)
+    net, loss = _small_net(), gluon.loss.SoftmaxCrossEntropyLoss()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
+    profiler = batchload.Profiler()
+
+    def train(batches: Iterable[Any], section: Callable[[str], Any]) -> None:
+        for images, labels in itertools.islice(batches, _TRAINING_STEPS):
+            with section("forward"), autograd.record():
+                cost = loss(net(images), labels)
+            with section("backward"):
+                cost.backward()
+            with section("update"):
+                trainer.step(len(labels))
+        mx.nd.waitall()
+
+    contenders = [
+        lambda: train(loader, contextlib.nullcontext),
+        lambda: train(profiler.watch(loader), profiler.section),
+    ]
+    contenders[0]()
+    pairs = []
+    for pair in range(_TRAINING_PAIRS):
+        order = -1 if pair % 2 else 1
+        pairs.append([_seconds(contender) for contender in contenders[::order]][::order])
+    step_seconds = statistics.median(plain for plain, _ in pairs) / _TRAINING_STEPS
+    return [watched / plain for plain, watched in pairs], step_seconds, _idle_cost()
+
+
+def _idle_cost(steps: int = 5000) -> float:
+    profiler, batch = batchload.Profiler(), [mx.nd.zeros(1), mx.nd.zeros(1)]
+    start = time.perf_counter()
+    for _ in profiler.watch(itertools.repeat(batch, steps)):
+        for name in ("forward", "backward", "update"):
+            with profiler.section(name):
+                pass
+    return (time.perf_counter() - start) / steps
+
+
+def _small_net() -> gluon.Block:
+    net = gluon.nn.HybridSequential()
+    for channels in (16, 32, 64):
+        net.add(gluon.nn.Conv2D(channels, 3, padding=1, activation="relu"), gluon.nn.MaxPool2D())
+    net.add(gluon.nn.Dense(10))
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    return net
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
