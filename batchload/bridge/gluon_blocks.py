@@ -12,7 +12,7 @@ _GLUON = "mxnet.gluon.data.vision.transforms"
 _GLUONCV = "gluoncv.data.transforms.block"
 
 # The attributes that hold each class's settings.
-_SETTINGS = {
+_SETTINGS: dict[str, dict[str, tuple[str, ...]]] = {
     _GLUON: {
         "Cast": ("_dtype",),
         "ToTensor": (),
@@ -39,6 +39,7 @@ _SETTINGS = {
     },
 }
 _ENTRY_POINTS = ("__call__", "forward", "hybrid_forward")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
 def is_block(value: object) -> bool:
@@ -49,35 +50,52 @@ def is_block(value: object) -> bool:
 
 def settings(block: Any) -> tuple[str, list[Any]] | None:
     """The stock class that `block` behaves as, and its settings in the constructor's order."""
-    for cls in type(block).__mro__:
-        names = _SETTINGS.get(cls.__module__, {}).get(cls.__name__)
-        if (
-            names is not None
-            and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
-        ):
-            if not _runs_as(block, cls) or not all(hasattr(block, name) for name in names):
-                return None
-            values = [getattr(block, name) for name in names]
-            return cls.__name__, [*values[0], *values[1:]] if names[:1] == ("_args",) else values
-    return None
+    cls, names = _stock_class(block)
+    if cls is None or not _runs_as(block, cls) or not all(hasattr(block, name) for name in names):
+        return None
+    values = [getattr(block, name) for name in names]
+    return cls.__name__, [*values[0], *values[1:]] if names[:1] == ("_args",) else values
 
 
 def children(block: Any) -> list[Any] | None:
     """The Blocks that a `Compose` or other `Sequential` calls in turn; None for anything else."""
     from mxnet.gluon import nn
 
-    if any(
-        isinstance(block, cls) and _runs_as(block, cls)
-        for cls in (nn.Sequential, nn.HybridSequential)
-    ):
+    containers = nn.Sequential, nn.HybridSequential
+    if any(isinstance(block, cls) and _runs_as(block, cls) for cls in containers):
         return list(block._children.values())
     return None
 
 
+def telling_attributes(block: Any) -> tuple[str, ...]:
+    """All that `settings` and `children` depend on."""
+    names = (*_HOOKS, *_ENTRY_POINTS, *_stock_class(block)[1])
+    names += () if children(block) is None else ("_children",)
+    return tuple(name for name in names if hasattr(block, name))
+
+
+def _stock_class(block: Any) -> tuple[type | None, tuple[str, ...]]:
+    for cls in type(block).__mro__:
+        names = _SETTINGS.get(cls.__module__, {}).get(cls.__name__)
+        home = sys.modules.get(cls.__module__)
+        if names is not None and getattr(home, cls.__name__, None) is cls:
+            return cls, names
+    return None, ()
+
+
 def _runs_as(block: Any, cls: type) -> bool:
-    if block._forward_hooks or block._forward_pre_hooks:
+    if any(getattr(block, name) for name in _HOOKS):
         return False
+    methods = {name: getattr(cls, name, None) for name in _ENTRY_POINTS}
     return all(
-        name not in vars(block) and getattr(type(block), name, None) is getattr(cls, name, None)
-        for name in _ENTRY_POINTS
+        name not in vars(block)
+        and getattr(type(block), name, None) is method
+        and (method is None or _is_stock_code(method))
+        for name, method in methods.items()
     )
+
+
+def _is_stock_code(method: Any) -> bool:
+    """False for a function that the user has patched into a stock class."""
+    module = getattr(method, "__globals__", {}).get("__name__", "")
+    return module.startswith(("mxnet.", "gluoncv."))

@@ -1,6 +1,6 @@
-"""Judge a per-sample call before any sample can be read.
+"""Judge per-sample calls before any sample can be read.
 
-Reading a sample from the user's dataset could have side effects, so the call is tried on made-up
+Reading a sample from the user's dataset could have side effects, so a call is tried on made-up
 ones. That settles only where the call runs: a batched one is traced again on the real samples.
 """
 
@@ -11,8 +11,9 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.columns import Rows
-from batchload.planning.tracing.rebinding import names_used
-from batchload.planning.tracing.trace import TO_BATCH
+from batchload.planning.tracing.bytecode import survey
+from batchload.planning.tracing.library import users_function
+from batchload.planning.tracing.trace import TO_BATCH, Refusal
 from batchload.planning.tracing.tracer import trace_calls
 from batchload.selection import Arity
 from batchload.user_steps import Passing, SampleCall
@@ -22,18 +23,32 @@ _TELLING_NAMES = frozenset({"random", "asnumpy", "asscalar", "print"})
 
 def objection(call: SampleCall) -> str:
     """Why the call can never run batched, or nothing if it may."""
+    refusals = _refusals(call)
+    if not refusals:
+        return ""
+    # The made-up samples may have stopped the trace short of what would end it on any sample.
+    function = users_function(call.function)
+    telling = sorted(_TELLING_NAMES & survey(function.__code__).names) if function else []
+    reasons = [str(refusal) for refusal in refusals if refusal.is_inherent]
+    return next(iter(reasons + [f"uses {name}; {TO_BATCH}" for name in telling]), "")
+
+
+def is_pure(call: SampleCall) -> bool:
+    """Whether it can be traced on an ordinary image."""
+    return not _refusals(call)
+
+
+def _refusals(call: SampleCall) -> list[Refusal]:
+    """One for each made-up sample, or none if the call can be traced on any of them."""
     if call.reason:
-        return call.reason
+        return [Refusal(call.reason, is_inherent=True)]
     count = max(Arity.of(call.function).required, 1) if call.passing is Passing.SPREAD else 1
     label = Rows(np.ones(1, np.int32), None, Kind.NUMPY)
     refusals = []
     for kind in (arrays.current_kind(), Kind.NUMPY):
         image = Rows(np.ones((1, 32, 32, 3), np.uint8), None, kind)
-        refusal = trace_calls([call], (image, *[label] * (count - 1)), True).trace.refusal
+        refusal = trace_calls([call], (image, *[label] * (count - 1))).trace.refusal
         if refusal is None:
-            return ""
+            return []
         refusals.append(refusal)
-    code = getattr(call.function, "__code__", None)
-    telling = sorted(_TELLING_NAMES & names_used(code)) if code else []
-    reasons = [str(refusal) for refusal in refusals if refusal.is_inherent]
-    return next(iter(reasons + [f"uses {name}; {TO_BATCH}" for name in telling]), "")
+    return refusals

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import operator
 from typing import Any, Callable
 
 import numpy as np
@@ -16,6 +18,7 @@ from batchload.transforms.base import Fusable
 from batchload.transforms.compose import flatten
 
 Function = Callable[..., Any]
+Guard = Callable[[], bool]
 
 _BLUE_ONLY = (
     "keeps MXNet's saturation, which takes its grey from blue alone; batchload's own does not"
@@ -43,7 +46,7 @@ class RandomCrop(T.RandomCrop):
         if self._pad is None or chain.is_mask:
             return super()._join(chain, rng)
         self._require_hwc(chain)
-        top, bottom, left, right = (self._pad,) * 4 if isinstance(self._pad, int) else self._pad
+        top, bottom, left, right = np.broadcast_to(self._pad, 4).tolist()
         height, width = height_width(self._size)
         fits = (chain.shape[0] + top + bottom >= height) & (chain.shape[1] + left + right >= width)
         if not np.all(fits):
@@ -63,6 +66,14 @@ def _by_spread(cls: Callable[[float], Fusable]) -> Callable[[float, float], Fusa
     return build
 
 
+def _random_crop(size: Any, code: int, pad: Any) -> Fusable | None:
+    """`pad` is in the form of `np.pad`."""
+    if not pad:
+        return RandomCrop(size, interpolation=code)
+    rows, columns, channels = np.broadcast_to(pad, (3, 2)).tolist()
+    return None if any(channels) else RandomCrop(size, (*rows, *columns), interpolation=code)
+
+
 def _random_apply(inner: Any, p: float) -> Fusable:
     return T.RandomApply([equivalent(member) or member for member in members(inner)], p)
 
@@ -76,7 +87,7 @@ _BUILDERS: dict[str, Callable[..., Fusable | None]] = {
     "CropResize": lambda x, y, width, height, size, code: T.CropResize(
         x, y, width, height, size or None, code
     ),
-    "RandomCrop": lambda size, code, pad: RandomCrop(size, pad or None, interpolation=code),
+    "RandomCrop": _random_crop,
     "RandomApply": _random_apply,
 }
 
@@ -102,10 +113,68 @@ def has_stock_code(function: Function) -> bool:
     return gluon_blocks.is_block(function)
 
 
-def guard(function: Function) -> Callable[[], bool]:
-    """Tells whether a transform still has the members and settings that it has now."""
-    seen = fingerprint(function)
-    return lambda: fingerprint(function) == seen
+def remarks(function: Function) -> list[str]:
+    """What `explain()` should say about a recognised transform."""
+    transform = equivalent(function) or function
+    if isinstance(transform, T.RandomApply):
+        return [remark for member in flatten(transform.transforms) for remark in remarks(member)]
+    return [transform._remark()] if isinstance(transform, Fusable) else []
+
+
+def guards(function: Any) -> list[Guard]:
+    """Together they tell whether a transform still has its present members and settings."""
+    names: tuple[str, ...]
+    if gluon_blocks.is_block(function):
+        names = gluon_blocks.telling_attributes(function)
+    elif isinstance(function, (T.Compose, T.RandomApply)):
+        names = ("_transforms",) if isinstance(function, T.Compose) else ("transforms", "p")
+    else:
+        return []
+    read, found = operator.attrgetter(*names), []
+
+    def copied(value: Any) -> Any:
+        """Only containers are copied, so that comparing the rest stops at their identity."""
+        if isinstance(value, dict):
+            return type(value)((key, copied(item)) for key, item in value.items())
+        if type(value) in (list, tuple):
+            return type(value)(map(copied, value))
+        if arrays.kind_of(value):
+            found.append(array_guard(value, np.array(arrays.view(value), order="C")))
+            return _Identical(value)
+        found.extend(guards(value))
+        return value
+
+    def is_unchanged() -> bool:
+        try:
+            return seen == read(function)
+        except Exception:  # a setting is gone, or has become an array
+            return False
+
+    seen = copied(read(function))
+    return [is_unchanged, *found]
+
+
+def array_guard(array: Any, values: np.ndarray) -> Guard:
+    """Tells whether an array still holds `values`, bit for bit."""
+    shape, dtype, seen = values.shape, values.dtype, values.tobytes()
+    if not (arrays.is_mxnet(array) and arrays.on_host(array)):
+        return lambda: (
+            array.shape == shape and array.dtype == dtype and arrays.view(array).tobytes() == seen
+        )
+    handle = array.handle  # which fixes the shape and the dtype
+    return lambda: (
+        array.handle is handle and ctypes.string_at(arrays.ready_address(array), len(seen)) == seen
+    )
+
+
+class _Identical:
+    """Equal to one object alone."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return other is self._value
 
 
 def fingerprint(function: Any) -> Any:

@@ -2,110 +2,180 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
-from typing import Any, NamedTuple, Sequence
-
-import numpy as np
+from typing import Any, Hashable, Sequence
 
 from batchload import trees
 from batchload.bridge import arrays, gluon_blocks
-from batchload.columns import Items
+from batchload.errors import RowProblem
+from batchload.execution import venues
 from batchload.naming import location_of, name_of
 from batchload.planning import stock
+from batchload.planning.tracing import checking
 from batchload.planning.tracing.replay import ReplayStep
-from batchload.planning.tracing.specs import spec_of
+from batchload.planning.tracing.specs import Spec, spec_of
 from batchload.planning.tracing.trace import TO_BATCH, Trace
-from batchload.planning.tracing.tracer import trace_calls
+from batchload.planning.tracing.tracer import holds_singletons, holds_tuples, trace_calls
 from batchload.steps import Batch, Line, Step, run_step
-from batchload.transforms.base import Transform
+from batchload.transforms.base import Transform, Unfit
 from batchload.user_steps import SampleCall, SampleStep
 
 _MOST_VERSIONS = 8
-_TOLERANCE = 1e-6
+_MOST_SIZES = 4  # after so many, sizes evidently vary
+_FEWEST_TO_REPAY_A_TRACE = 4  # samples in a batch
+_IN_THIS_PROCESS = (None, venues.seeded_caller, venues.asked_for_thread, venues.unasked_thread)
 
 # The check runs the user's Blocks, and a hybridized one crashes if two threads call it first.
 _tracing = threading.RLock()
 
 
-class Version(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Version:
     """What to do with batches of one description, while nothing that the code read has changed."""
 
     structure: Any
     trace: Trace
-    count: int  # type: ignore[assignment]  # how many of the calls run batched
+    has_singletons: bool
+    count: int  # how many of the calls run batched
     reason: str  # why the next one does not
-    steps: list[Step]
+    replay: Step | None
+    rest: VectorisedStep | None  # for the calls after that one
 
 
 class VectorisedStep(Step):
     """With `is_required`, a call that has to run per sample is an error."""
 
     def __init__(self, as_written: Sequence[SampleStep], is_required: bool) -> None:
-        self.delivers = False
         self._as_written = as_written
         self._calls = [step.calls[0] for step in as_written]
         self._is_required = is_required
         self._versions: list[Version] = []
+        self._latest: Version | None = None
+        self._has_seen_change = False
         self.place = as_written[0].place
         self.label = " + ".join(step.label for step in as_written)
+        self.delivers = False
+
+    @property
+    def delivers(self) -> bool:
+        """Whether nothing but collation follows."""
+        return self._delivers
+
+    @delivers.setter
+    def delivers(self, value: bool) -> None:
+        self._delivers = value
+        for step in self._as_written:  # what follows may count on being done with a reused buffer
+            step.snapshots = not (value and step is self._as_written[-1])
 
     def run(self, batch: Batch) -> None:
         version = self.version_for(batch)
-        if self._is_required and version.count < len(self._calls):
+        if self._is_required and version.reason:
             raise_unbatched(self._lines(version))
-        for step in version.steps:
-            if len(batch):
-                run_step(step, batch)
+        if version.replay is not None:
+            try:
+                version.replay.run(batch)
+            except (RowProblem, Unfit):
+                if self._is_required:
+                    raise
+                # Only the code itself knows what it makes of such a sample.
+                return self._run_as_written(self._as_written, batch)
+        if version.reason:
+            batch.drop_failed()
+            self._run_as_written([self._as_written[version.count]], batch)
+        if version.rest is not None and len(batch):
+            version.rest._has_seen_change |= self._has_seen_change
+            run_step(version.rest, batch)
 
     def version_for(self, batch: Batch) -> Version:
         data = trees.opened(batch.data)
-        structure, fields = _structure(data), trees.fields(data)
-        for version in self._versions:
-            if (
-                version.structure == structure
-                and all(
-                    spec_of(fields[key], self._is_required) == spec
-                    for key, spec in version.trace.specs.items()
-                )
-                and all(guard() for guard in version.trace.guards)
-            ):
-                return version
-        with _tracing:
-            version = self._specialise(batch, data, structure)
-            self._versions = [version, *self._versions[: _MOST_VERSIONS - 1]]
+        version = self._known_version(batch, data)
+        if version is None:
+            with _tracing:
+                version = self._known_version(batch, data) or self._new_version(batch, data)
+        self._latest = version
         return version
 
     def lines(self) -> list[Line]:
-        if self._versions:
-            return self._lines(self._versions[0])
+        if self._latest is not None:
+            return self._lines(self._latest)
         return [_batched_line(call, "if its samples turn out to allow it") for call in self._calls]
 
     def fallbacks(self) -> Sequence[Step]:
         return self._as_written
 
-    def _specialise(self, batch: Batch, data: trees.Tree, structure: Any) -> Version:
-        trace, count, outputs = trace_calls(self._calls, data, self._is_required)
+    def _run_as_written(self, steps: Sequence[Step], batch: Batch) -> None:
+        venue = batch.venue
+        if self._has_seen_change and venue not in _IN_THIS_PROCESS:
+            batch.venue = venues.unasked_thread  # workers hold the values from before the change
+        try:
+            for step in steps:
+                if len(batch):
+                    run_step(step, batch)
+        finally:
+            batch.venue = venue
+
+    def _known_version(self, batch: Batch, data: trees.Tree) -> Version | None:
+        structure, fields = _structure(data), trees.fields(data)
+        specs: dict[Hashable, Spec | None] = {}
+        for version in self._versions:
+            trace = version.trace
+            if version.structure != structure:
+                continue
+            for key, traced in trace.specs.items():
+                spec = specs[key] = specs.get(key) or spec_of(fields[key])
+                if spec != traced and not (
+                    spec and traced and traced.covers(spec) and self._is_enough(version, batch)
+                ):
+                    break
+            else:
+                if trace.tests_identity and holds_singletons(data) != version.has_singletons:
+                    continue
+                if all(guard() for guard in trace.guards):
+                    return version
+                self._has_seen_change = True
+        return None
+
+    def _is_enough(self, version: Version, batch: Batch) -> bool:
+        """Whether a version for any size will do, though this batch has one size."""
+        is_small = len(batch) < _FEWEST_TO_REPAY_A_TRACE and not self._is_required
+        return is_small or not version.reason
+
+    def _new_version(self, batch: Batch, data: trees.Tree) -> Version:
+        sizes = {tuple(version.trace.specs.values()) for version in self._versions}
+        version = self._specialise(batch, data, any_size=len(sizes) >= _MOST_SIZES)
+        if len(sizes) >= _MOST_SIZES and not self._is_enough(version, batch):
+            version = self._specialise(batch, data, any_size=False)
+        self._versions = [version, *self._versions[: _MOST_VERSIONS - 1]]
+        return version
+
+    def _specialise(self, batch: Batch, data: trees.Tree, any_size: bool) -> Version:
+        trace, results = trace_calls(self._calls, data, any_size)
         reason = str(trace.refusal or "")
-        if count and trace.needs_check and not trace.has_drawn:
-            if not _agree(self._calls[:count], ReplayStep(outputs, delivers=False), batch):
-                count, reason = 0, f"gave other values batched than per sample; {TO_BATCH}"
-        is_whole = count == len(self._calls)
-        steps: list[Step] = [ReplayStep(outputs, self.delivers and is_whole)] if count else []
-        steps += self._as_written[count : count + 1]
+        while results and (objection := self._objection(trace, results, batch)):
+            results, reason = results[:-1], f"{objection}; {TO_BATCH}"
+        count, rest = len(results), None
+        replay = ReplayStep(results[-1], self.delivers and not reason) if results else None
         if self._as_written[count + 1 :]:
-            steps.append(rest := VectorisedStep(self._as_written[count + 1 :], self._is_required))
+            rest = VectorisedStep(self._as_written[count + 1 :], self._is_required)
             rest.delivers = self.delivers
-        return Version(structure, trace, count, reason, steps)
+        return Version(_structure(data), trace, holds_singletons(data), count, reason, replay, rest)
+
+    def _objection(self, trace: Trace, results: list[Any], batch: Batch) -> str:
+        try:
+            replay = ReplayStep(results[-1], delivers=False)
+        except Exception as error:  # a table holds values that no trial sample had
+            return f"raised {type(error).__name__} on a trial sample"
+        if trace.has_drawn or not trace.needs_check:
+            return ""
+        return checking.objection(self._calls[: len(results)], replay, batch)
 
     def _lines(self, version: Version) -> list[Line]:
         lines = [_batched_line(call) for call in self._calls[: version.count]]
-        if version.count < len(self._calls):
-            lines += SampleStep(
-                [self._calls[version.count]._replace(reason=version.reason)]
-            ).lines()
-        if version.count + 1 < len(self._calls):
-            lines += version.steps[-1].lines()
-        return lines
+        if version.reason:
+            call = self._calls[version.count]._replace(reason=version.reason)
+            lines += SampleStep([call]).lines()
+        return lines + (version.rest.lines() if version.rest else [])
 
 
 def raise_unbatched(lines: Sequence[Line]) -> None:
@@ -119,50 +189,15 @@ def raise_unbatched(lines: Sequence[Line]) -> None:
 def _batched_line(call: SampleCall, condition: str = "") -> Line:
     function = call.function
     if isinstance(function, Transform) or gluon_blocks.is_block(function):
-        transform: Any = stock.equivalent(function) or function
-        runs, note = "fused kernel", transform._remark()
+        runs, notes = "fused kernel", stock.remarks(function)
     else:
-        runs, note = "traced, batched", location_of(function)
-    return Line(name_of(function), runs, "; ".join(filter(None, (note, condition))))
+        runs, notes = "traced, batched", [location_of(function)]
+    return Line(name_of(function), runs, "; ".join(filter(None, (*notes, condition))))
 
 
 def _structure(data: trees.Tree) -> Any:
-    if isinstance(data, Items):
-        return any(issubclass(cls, tuple) for cls in set(map(type, data.values)))
-    return (
-        (dict, *data)
-        if isinstance(data, dict)
-        else (len(data),)
-        if isinstance(data, tuple)
-        else False
-    )
-
-
-def _agree(calls: Sequence[SampleCall], replay: Step, batch: Batch) -> bool:
-    """A last safeguard, not the proof: both ways on two real samples."""
-    rows = sorted({0, len(batch) - 1})
-    try:
-        expected = batch.select(rows).samples()
-        for call in calls:
-            expected = [call.apply(sample) for sample in expected]
-        replay.run(trial := batch.select(rows))
-        pairs = zip(trees.leaves(tuple(expected)), trees.leaves(tuple(trial.samples())))
-        return all(_same(first, second) for first, second in pairs)
-    except Exception:
-        return False
-
-
-def _same(expected: Any, actual: Any) -> bool:
-    if expected is actual or not hasattr(expected, "dtype"):
-        return True if expected is actual else type(expected) is type(actual) and expected == actual
-    first, second = (
-        np.asarray(arrays.view(x) if arrays.is_mxnet(x) else x) for x in (expected, actual)
-    )
-    if (first.shape, first.dtype) != (second.shape, second.dtype) or arrays.is_mxnet(
-        expected
-    ) != arrays.is_mxnet(actual):
-        return False
-    if first.dtype.kind != "f":
-        return np.array_equal(first, second)
-    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return np.allclose(first, second, rtol=0, atol=_TOLERANCE * float(scale), equal_nan=True)
+    if isinstance(data, tuple):
+        return arrays.current_kind(), tuple, len(data)
+    if isinstance(data, dict):
+        return arrays.current_kind(), dict, tuple(data)
+    return arrays.current_kind(), None, holds_tuples(data)

@@ -1,13 +1,15 @@
 """What a trace records, and how each record is applied to a whole batch.
 
-No arithmetic is modelled here. A pointwise operation is the user's own call, made on a batch or on
-the 256 values of a table. A change of layout is the user's own call too, made once on the numbers
-of the elements. So both follow the dtype rules and quirks of whichever library the sample is from.
+No arithmetic is modelled here. A pointwise operation is the user's own call, made on a batch, on
+the 256 values of a table, or on each distinct label. A change of layout is the user's own call too,
+made once on the numbers of the elements. So all follow the dtype rules and quirks of whichever
+library the sample is from.
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Union
+import math
+from typing import NamedTuple, Union
 
 import numpy as np
 
@@ -15,45 +17,71 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.kernels import pointwise
 from batchload.kernels.chain import Chain
+from batchload.planning.tracing.calls import Call, Effect
+from batchload.planning.tracing.specs import Spec, as_library_array
 from batchload.sampling.draws import Draws
-from batchload.transforms.base import Fusable
+from batchload.sampling.task import Task
+from batchload.transforms.base import Fusable, Unfit
 
-MANY_AXES = -1
+_MOST_TABLES = 16  # one for each channel; more would not stay in cache
 
 
-def as_library_array(values: np.ndarray, kind: Kind) -> Any:
-    return np.array(values) if kind is Kind.NUMPY else arrays.copy_in(values, kind)
+def trial_draws() -> Draws:
+    """Draws for one sample, from a fixed key, so that no generator moves."""
+    return Draws(Task([0], range(1), key=0), 0)
 
 
 class Pointwise(Fusable):
-    """`function` on arrays of `kind`. Its constants differ along `axis`, which has `length`."""
+    """`call` on arrays of `kind`. Its constants differ along the axes in `lengths`."""
 
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        kind: Kind,
-        dtype: np.dtype,
-        axis: int | None,
-        length: int,
-    ) -> None:
-        self.dtype = dtype  # of the result
-        self.function = function
+    def __init__(self, call: Call, kind: Kind, dtype: np.dtype, lengths: dict[int, int]) -> None:
+        self.call = call
         self.kind = kind
-        self.axis = axis
-        self._length = length
+        self.dtype = dtype  # of the result
+        self.suits_any_shape = not any(call.constant_shapes())
+        self._lengths = lengths
 
     def try_join(self, chain: Chain) -> bool:
-        return self.axis != MANY_AXES and chain.tabulate(self._on_table, self.axis)
+        if len(self._lengths) > 1 or max(self._lengths.values(), default=1) > _MOST_TABLES:
+            return False
+        return chain.tabulate(self._on_table, next(iter(self._lengths), None))
 
     def _join(self, chain: Chain, rng: Draws) -> None:
-        self._require(self.try_join(chain), chain, "was traced for bytes")
+        if not self.try_join(chain):
+            raise Unfit("the operation was traced for bytes")
 
     def _on_table(self, values: np.ndarray) -> np.ndarray:
-        shape = list(values.shape)
-        if self.axis is not None:
-            shape[self.axis + 1] = self._length
+        shape = [self._lengths.get(axis, size) for axis, size in enumerate(values.shape, -1)]
         table = as_library_array(np.broadcast_to(values, shape), self.kind)
-        return np.array(arrays.view(self.function(table)))
+        return np.array(arrays.view(self.call(table)))
+
+
+class OnNumbers(NamedTuple):
+    """`call` on single numbers, which promote, overflow and fail otherwise than arrays do."""
+
+    call: Call
+    before: Spec
+    after: Spec
+
+    def apply(self, numbers: np.ndarray) -> np.ndarray:
+        dtype = self.after.dtype
+        if self.call.effect is Effect.CAST and (
+            dtype.kind == "f" or np.can_cast(numbers.dtype, dtype)
+        ):
+            return numbers.astype(dtype)
+        # By their bits, which keep 0.0 and -0.0 apart.
+        distinct, rows = np.unique(numbers.view(f"u{numbers.itemsize}"), return_inverse=True)
+        call, sample_of = self.call, self.before.sample_of
+        try:
+            results = [call(sample_of(number)) for number in distinct.view(numbers.dtype)]
+        except Exception as error:
+            raise Unfit(f"a traced operation raised {error!r}") from None
+        values = np.array(results)
+        if values.dtype != dtype or set(map(type, results)) != {
+            self.after.scalar_type or np.ndarray
+        }:
+            raise Unfit(f"a traced operation gave {values.dtype} for some numbers, not {dtype}")
+        return values[rows]
 
 
 class Rearrangement(Fusable):
@@ -62,7 +90,7 @@ class Rearrangement(Fusable):
     def __init__(self, before: tuple[int, ...], places: np.ndarray) -> None:
         self._before = before
         self._places = np.array(places, np.uint32, order="C")
-        in_order = np.arange(np.prod(before, dtype=int)).reshape(before)
+        in_order = np.arange(math.prod(before), dtype=np.uint32).reshape(before)
         flat = self._places.ravel()
         self._keeps_order = np.array_equal(flat, in_order.ravel())
         self._splits = len(before) == 3 and np.array_equal(
@@ -88,7 +116,7 @@ class Transformation(NamedTuple):
     place: int
 
 
-Operation = Union[Pointwise, Rearrangement, Transformation]
+Operation = Union[Pointwise, OnNumbers, Rearrangement, Transformation]
 
 
 def appended(operations: tuple[Operation, ...], new: Operation) -> tuple[Operation, ...]:
@@ -97,6 +125,6 @@ def appended(operations: tuple[Operation, ...], new: Operation) -> tuple[Operati
         *earlier, last = operations
         if isinstance(last, Rearrangement):
             return (*earlier, last.then(new))
-        if isinstance(last, Pointwise) and last.axis is None:
+        if isinstance(last, Pointwise) and last.suits_any_shape:
             return (*appended(tuple(earlier), new), last)
     return (*operations, new)

@@ -9,10 +9,7 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.columns import Column, Finished, Items, Rows, Shape, common_shape
-from batchload.planning.tracing.operations import as_library_array
 
-# Fewer samples than this may agree in size by chance, and a trace for each size would not pay.
-_ENOUGH_TO_TRUST_SIZES = 4
 _ANY_SIZE = 4096
 
 
@@ -22,28 +19,39 @@ class Spec(NamedTuple):
     dtype: np.dtype
     scalar_type: type | None = None
 
-    @property
-    def is_sized(self) -> bool:
-        return None not in self.shape
-
     @classmethod
     def of_value(cls, value: Any) -> Spec | None:
         if type(value) in (int, float) or isinstance(value, (np.number, np.bool_)):
-            dtype = np.asarray(value).dtype
-            return cls(Kind.NUMPY, (), dtype, type(value)) if dtype.kind in "buif" else None
+            return _usable(cls(Kind.NUMPY, (), np.asarray(value).dtype, type(value)))
         kind = arrays.kind_of(value)
-        if kind is None or not (
-            type(value) is np.ndarray if kind is Kind.NUMPY else arrays.on_host(value)
-        ):
+        if kind is None:
             return None
-        return cls(kind, tuple(value.shape), np.dtype(value.dtype))
+        is_ordinary = type(value) is np.ndarray if kind is Kind.NUMPY else arrays.on_host(value)
+        return _usable(cls(kind, value.shape, np.dtype(value.dtype))) if is_ordinary else None
+
+    def unsized(self) -> Spec:
+        """The same with any height and width."""
+        kept = self.shape[2:]
+        return self._replace(shape=(None,) * (len(self.shape) - len(kept)) + kept)
+
+    def covers(self, other: Spec) -> bool:
+        return (
+            len(self.shape) == len(other.shape)
+            and self == other._replace(shape=self.shape)
+            and all(size in (None, its) for size, its in zip(self.shape, other.shape))
+        )
+
+    def example_shape(self) -> tuple[int, ...]:
+        return tuple(1 if size is None else size for size in self.shape)
 
     def example(self) -> Any:
-        """A sample of ones, with 1 for the sizes that vary."""
+        """A sample of ones."""
+        return self.sample_of(np.ones(self.example_shape(), self.dtype))
+
+    def sample_of(self, values: Any) -> Any:
         if self.scalar_type is not None:
-            return self.scalar_type(1)
-        shape = [1 if size is None else size for size in self.shape]
-        return as_library_array(np.ones(shape, self.dtype), self.kind)
+            return self.scalar_type(values)
+        return as_library_array(np.asarray(values), self.kind)
 
     def chain_shape(self) -> Shape:
         return tuple(np.array([_ANY_SIZE]) if size is None else size for size in self.shape)
@@ -52,32 +60,36 @@ class Spec(NamedTuple):
         return Spec(self.kind, _sizes(shape), dtype)
 
 
-def spec_of(column: Any, trusts_sizes: bool) -> Spec | None:
+def as_library_array(values: np.ndarray, kind: Kind) -> Any:
+    return np.array(values, order="C") if kind is Kind.NUMPY else arrays.copy_in(values, kind)
+
+
+def spec_of(column: Any) -> Spec | None:
     """None unless all samples are numbers, or arrays of one family, dtype and rank."""
     if isinstance(column, Rows):
-        spec = _spec_of_rows(column.kind, column.array.shape[1:], column.array.dtype)
-    elif isinstance(column, Finished):
+        return _spec_of_rows(column.kind, column.array.shape[1:], column.array.dtype)
+    if isinstance(column, Finished):
         whole = Spec.of_value(column.value)
-        spec = whole and _spec_of_rows(whole.kind, whole.shape[1:], whole.dtype)
-    elif isinstance(column, Column):
-        spec = _spec_of_items(column) if isinstance(column, Items) else _spec_of_pixels(column)
-        if spec and not (spec.is_sized and (trusts_sizes or len(column) >= _ENOUGH_TO_TRUST_SIZES)):
-            kept = spec.shape[2:] if len(spec.shape) == 3 else ()
-            spec = spec._replace(shape=(None,) * (len(spec.shape) - len(kept)) + kept)
-    else:
-        return None
-    is_usable = (
-        spec and spec.dtype.kind in "buif" and spec.dtype.isnative and spec.dtype.itemsize <= 8
-    )
-    return (
-        spec if spec and is_usable and 0 not in spec.shape and None not in spec.shape[2:] else None
-    )
+        return whole and _spec_of_rows(whole.kind, whole.shape[1:], whole.dtype)
+    if isinstance(column, Items):
+        return _spec_of_items(column)
+    if isinstance(column, Column):
+        pixels = column.pixels()
+        return _usable(Spec(column.kind, _sizes(pixels.shape), pixels.dtype))
+    return None
 
 
-def _spec_of_rows(kind: Kind, shape: tuple[Any, ...], dtype: np.dtype) -> Spec:
+def _usable(spec: Spec) -> Spec | None:
+    dtype = spec.dtype
+    is_real = dtype.kind in "buif" and dtype.isnative and dtype.itemsize <= 8
+    return spec if is_real and 0 not in spec.shape and None not in spec.shape[2:] else None
+
+
+def _spec_of_rows(kind: Kind, shape: tuple[Any, ...], dtype: np.dtype) -> Spec | None:
+    kind = kind if kind is not Kind.NUMPY and arrays.supports(dtype) else Kind.NUMPY
     if not shape and kind is not Kind.MX_NP:
-        return Spec(Kind.NUMPY, (), dtype, dtype.type)
-    return Spec(kind if arrays.supports(dtype) else Kind.NUMPY, shape, dtype)
+        return _usable(Spec(Kind.NUMPY, (), dtype, dtype.type))
+    return _usable(Spec(kind, shape, dtype))
 
 
 def _spec_of_items(column: Items) -> Spec | None:
@@ -90,12 +102,9 @@ def _spec_of_items(column: Items) -> Spec | None:
     shapes = [value.shape for value in values]
     if len(set(map(len, shapes))) > 1 or len({value.dtype for value in values}) > 1:
         return None
-    return Spec(column.kind, _sizes(common_shape(shapes)), first.dtype)
-
-
-def _spec_of_pixels(column: Column) -> Spec:
-    pixels = column.pixels()
-    return Spec(column.kind, _sizes(pixels.shape), pixels.dtype)
+    if any(0 in shape for shape in shapes):
+        return None
+    return _usable(Spec(column.kind, _sizes(common_shape(shapes)), first.dtype))
 
 
 def _sizes(shape: Shape) -> tuple[int | None, ...]:

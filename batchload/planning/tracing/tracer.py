@@ -2,49 +2,73 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, NamedTuple, Sequence
+import traceback
+from typing import Any, Callable, NamedTuple, Sequence
 
 from batchload import trees
 from batchload.bridge import gluon_blocks
 from batchload.columns import Column, Items
-from batchload.planning.tracing.captured import Sandbox
+from batchload.naming import name_of
 from batchload.planning.tracing.replay import Literal
-from batchload.planning.tracing.specs import spec_of
-from batchload.planning.tracing.trace import Refusal, Trace, subject_of
-from batchload.planning.tracing.values import Sample, is_plain
+from batchload.planning.tracing.samples import Sample
+from batchload.planning.tracing.sandbox import Sandbox
+from batchload.planning.tracing.specs import Spec, spec_of
+from batchload.planning.tracing.trace import Refusal, Trace, is_plain, subject_of
 from batchload.transforms.base import Transform
 from batchload.user_steps import SampleCall
 
 
 class Traced(NamedTuple):
-    trace: Trace
-    count: int  # type: ignore[assignment]  # how many of the calls were traced
-    outputs: Any  # their result, with a `Recipe` or a `Literal` for each field
+    trace: Trace  # its `refusal` says why the first call that was not traced was not
+    # The sample after each call that was traced, with a `Recipe` or a `Literal` for each field.
+    results: list[Any]
 
 
-def trace_calls(calls: Sequence[SampleCall], data: trees.Tree, trusts_sizes: bool) -> Traced:
-    """`trace.refusal` says why the first call that was not traced was not."""
-    trace = Trace()
+def trace_calls(calls: Sequence[SampleCall], data: trees.Tree, any_size: bool = False) -> Traced:
+    """With `any_size`, the trace has to hold for every height and width."""
+    trace, results = Trace(), []
     sandbox = Sandbox(trace)
-    count, outputs = 0, None
-    try:
-        sample = _stand_in_sample(sandbox, data, trusts_sizes)
+    with contextlib.suppress(Refusal):
+        sample = _stand_in_sample(sandbox, data, any_size)
         for call in calls:
             sample = _apply(sandbox, call, sample)
-            count, outputs = count + 1, _outputs(trace, sample)
-    except Refusal:
-        pass
-    return Traced(trace, count, outputs)
+            if trace.tests_identity and holds_singletons(data):
+                trace.refuse("may branch on a field that is None or a bool", is_inherent=False)
+            results.append(_outputs(trace, sample))
+            subject = subject_of(sample)
+            if isinstance(subject, Sample) and len(results) < len(calls):
+                subject.spec()  # a field that is a tuple would be spread over the next call
+    if trace.refusal is not None:
+        traceback.clear_frames(trace.refusal.__traceback__)  # a kept refusal must not keep a batch
+    return Traced(trace, results)
 
 
-def _stand_in_sample(sandbox: Sandbox, data: trees.Tree, trusts_sizes: bool) -> Any:
-    if isinstance(data, Items) and any(isinstance(value, tuple) for value in data.values):
-        sandbox.trace.refuse("gets samples whose fields vary in number or type", is_inherent=False)
+def holds_singletons(data: trees.Tree) -> bool:
+    """Whether `is`, which no stand-in can answer, could be true of a field."""
+    return any(
+        isinstance(column, Items) and not {type(None), bool}.isdisjoint(map(type, column.values))
+        for column in trees.fields(data).values()
+    )
+
+
+def holds_tuples(data: trees.Tree) -> bool:
+    return isinstance(data, Items) and any(
+        issubclass(cls, tuple) for cls in set(map(type, data.values))
+    )
+
+
+def _stand_in_sample(sandbox: Sandbox, data: trees.Tree, any_size: bool) -> Any:
+    def described(column: Column) -> Spec | None:
+        spec = spec_of(column)
+        return spec.unsized() if spec and any_size else spec
+
+    if holds_tuples(data):
+        reason, advice = "gets samples whose fields vary in number or type", "return plain tuples"
+        sandbox.trace.refuse(reason, advice, is_inherent=False)
     faces = {
-        key: Sample(
-            sandbox.trace, sandbox.wrap, key, functools.partial(spec_of, column, trusts_sizes)
-        ).face
+        key: Sample(sandbox.trace, sandbox.wrap, key, described(column)).face
         for key, column in trees.fields(data).items()
     }
     if isinstance(data, dict):  # it may be the dataset's own, so it is for reading only
@@ -55,14 +79,15 @@ def _stand_in_sample(sandbox: Sandbox, data: trees.Tree, trusts_sizes: bool) -> 
 def _apply(sandbox: Sandbox, call: SampleCall, sample: Any) -> Any:
     trace, function = sandbox.trace, call.function
     trace.user_file = ""
+    if call.reason:
+        trace.refusal = Refusal(call.reason, is_inherent=True)
+        raise trace.refusal
+    twin: Callable[..., Any]
     if isinstance(function, Transform) or gluon_blocks.is_block(function):
         twin = functools.partial(sandbox.transform, function, place=call.place)
     else:
-        twin, trace.needs_check = sandbox.wrap(function, getattr(function, "__name__", "")), True
-    try:
-        result = call._replace(function=twin).apply(sample)
-    except Exception as error:
-        trace.refuse(f"raised {type(error).__name__} on a trial sample", is_inherent=False)
+        twin, trace.needs_check = sandbox.wrap(function, name_of(function)), True
+    result = trace.attempt(call._replace(function=twin).apply, sample)
     if trace.refusal is not None:
         raise trace.refusal
     return result
