@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import threading
 import time
 
 import mxnet as mx
@@ -15,11 +17,21 @@ ODD_NAMES = ['$\\frac{a$ "q" <b>', "_hidden", "line\nbreak\x1b[2J", "\udc80 {0} 
 
 
 class Slow(gluon.data.Dataset):
+    """Its later samples wait until two workers have taken one, so that neither does all."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
     def __len__(self):
         return 16
 
     def __getitem__(self, index):
         time.sleep(0.005)
+        if index >= 8:
+            (self.folder / f"{os.getpid()}-{threading.get_ident()}").touch()
+            deadline = time.monotonic() + 30
+            while len(os.listdir(self.folder)) < 2 and time.monotonic() < deadline:
+                time.sleep(0.005)
         return np.float32(index)
 
 
@@ -63,7 +75,7 @@ def test_reports_without_steps(clock):
     [(gluon.data.DataLoader, "in the place of Gluon's"), (DataLoader, "loader.explain()")],
 )
 def test_the_advice_fits_the_loader(clock, make, advice):
-    loader = make(Slow(), 8, batchify_fn=lambda samples: clock.spend(1) or np.array(samples))
+    loader = make([1.0] * 16, 8, batchify_fn=lambda samples: clock.spend(1) or np.array(samples))
     profiler = Profiler()
     list(profiler.watch(loader))
     assert advice in words(profiler)
@@ -72,7 +84,7 @@ def test_the_advice_fits_the_loader(clock, make, advice):
 @pytest.mark.parametrize("backend", ["threads", "processes"])
 def test_the_trace_has_a_lane_for_each_worker(tmp_path, backend):
     profiler = Profiler()
-    with DataLoader(Slow(), 2, num_workers=2, backend=backend) as loader:
+    with DataLoader(Slow(tmp_path), 2, num_workers=2, backend=backend) as loader:
         list(profiler.watch(loader))
     stage = max(loader.stats.stage_times, key=loader.stats.stage_times.get)
     assert f'slowest stage is "{stage}"' in words(profiler)
