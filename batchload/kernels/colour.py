@@ -18,6 +18,10 @@ _f = np.float32
 _RED, _GREEN, _BLUE = _f(0.299), _f(0.587), _f(0.114)
 _EPSILON = np.finfo(np.float32).eps
 
+_BLOCK = 96
+_GREY_WEIGHTS = np.array([[1] * _BLOCK, [_RED, _GREEN, _BLUE] * (_BLOCK // 3)], np.float32)
+_FIRST_AT_ONCE = _f(4096)  # below this total, most blocks hold a tie or pass a power of two
+
 
 def stored(value: Any, image: Any) -> Any:
     """`value` as an element of `image`, clamped and truncated if that holds uint8."""
@@ -75,20 +79,52 @@ def brightness(source: Any, target: Any, args: Any, constants: Any, work: Any) -
         after[at] = stored(_f(before[at]) * factor, after)
 
 
+@helper
+def _add_in_order(total: Any, values: Any, weights: Any) -> Any:
+    for at in range(len(values)):
+        total += _f(values[at]) * weights[at]
+    return total
+
+
+@helper
+def _add_at_once(values: Any, weights: Any, spacing: Any) -> tuple[Any, bool]:
+    """The sum of the terms, each rounded to `spacing`, and whether any lay half way."""
+    scale, steps, ties = _f(1) / spacing, np.int32(0), np.int32(0)
+    for at in range(_BLOCK):
+        exact = _f(values[at]) * weights[at] * scale
+        whole = np.rint(exact)
+        steps = np.int32(steps + np.int32(whole))
+        ties = np.int32(ties | np.int32(abs(exact - whole) == _f(0.5)))
+    return _f(steps) * spacing, ties != 0
+
+
+@helper
+def _grey_total(image: Any, weights: Any) -> Any:
+    """The sum term by term in one float32, as MXNet has it: its rounding shows in the result.
+
+    That is one long chain of additions. But between two powers of two, each addition just rounds
+    its term to the same spacing, so a block of bytes without a tie may be added in any order.
+    """
+    total, limit = _f(0), _f(2 * _FIRST_AT_ONCE)
+    for start in range(0, len(image), _BLOCK):
+        values = image[start : start + _BLOCK]
+        if image.itemsize == 1 and len(values) == _BLOCK and total >= _FIRST_AT_ONCE:
+            while total >= limit:
+                limit *= _f(2)
+            gain, has_tie = _add_at_once(values, weights, limit * _f(2.0**-24))
+            if not has_tie and total + gain < limit:
+                total += gain
+                continue
+        total = _add_in_order(total, values, weights)
+    return total
+
+
 @Kernel
 def contrast(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
     height, width, channels = sizes(args, 0)
     area, factor = height * width, _f(args[6])
     before, after = carray(source, area * channels), carray(target, area * channels)
-    # Term by term in one float32, as MXNet sums: its rounding shows in the result.
-    total = _f(0)
-    if channels == 3:
-        for at in range(area):
-            red, green, blue = _pixel(before, at)
-            total = total + red * _RED + green * _GREEN + blue * _BLUE
-    else:
-        for at in range(area):
-            total += _f(before[at])
+    total = _grey_total(before, _GREY_WEIGHTS[int(channels == 3)])
     offset = (_f(1) - factor) * (total / _f(area))
     for at in range(area * channels):
         after[at] = stored(_f(before[at]) * factor + offset, after)
@@ -187,3 +223,6 @@ def hue(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
         degrees, lightness, vividness = _to_hls(red / full, green / full, blue / full)
         red, green, blue = _from_hls(degrees + shift, lightness, vividness)
         _set_pixel(after, at, red * full, green * full, blue * full)
+
+
+RGB_ONLY = (saturation, stock_saturation, to_grey, shift_channels, hue)

@@ -11,17 +11,25 @@ from batchload.kernels.colour import stored
 from batchload.kernels.compiler import Kernel, elements, helper, sizes
 from batchload.kernels.intrinsics import copy_into
 
-HISTOGRAM_BYTES = 256 * 8
+WORK_BYTES = 3 * 256 * 4
 
 
 @Kernel
-def posterize_or_solarize(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Keep the bits of args[6], and invert the values from args[7] up."""
-    count, kept_bits, threshold = elements(args, 0), np.uint8(args[6]), np.int16(args[7])
+def posterize(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """Keep the bits that are set in args[6]."""
+    count, kept_bits = elements(args, 0), np.uint8(args[6])
     before, after = carray(source, count), carray(target, count)
     for at in range(count):
-        value = before[at] & kept_bits
-        after[at] = value if np.int16(value) < threshold else np.uint8(255 - value)
+        after[at] = before[at] & kept_bits
+
+
+@Kernel
+def solarize(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """Invert the values from args[6] up."""
+    count, threshold = elements(args, 0), np.uint8(args[6])
+    before, after = carray(source, count), carray(target, count)
+    for at in range(count):
+        after[at] = before[at] if before[at] < threshold else np.uint8(255 - before[at])
 
 
 @helper
@@ -35,7 +43,7 @@ def _stretch(counts: Any) -> None:
     scale = 255.0 / (high - low) if high > low else 1.0
     offset = -low * scale if high > low else 0.0
     for value in range(256):
-        counts[value] = min(max(int(value * scale + offset), 0), 255)
+        counts[value] = min(max(np.int32(value) * scale + offset, 0.0), 255.0)
 
 
 @helper
@@ -48,28 +56,41 @@ def _flatten(counts: Any, area: int) -> None:
     below = step // 2
     for value in range(256):
         count = counts[value]
-        counts[value] = min(int(below / step), 255) if step else value
+        counts[value] = below if step else value
         below += count
+    for value in range(256):
+        counts[value] = min(counts[value] / max(step, 1), 255.0)
 
 
 @Kernel
 def spread_histogram(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """For each channel: equalise if args[6] is set, and otherwise stretch the contrast."""
+    """For each of 1 or 3 channels: equalise if args[6] is set, and otherwise stretch the range."""
     height, width, channels = sizes(args, 0)
     area = height * width
-    before, after = carray(source, (area, channels)), carray(target, (area, channels))
-    counts = carray(work, 256, np.int64)
+    before, after = carray(source, area * channels), carray(target, area * channels)
+    counts = carray(work, (channels, 256), np.int32)
     for channel in range(channels):
         for value in range(256):
-            counts[value] = 0
+            counts[channel, value] = 0
+    if channels == 3:
         for at in range(area):
-            counts[before[at, channel]] += 1
+            for channel in range(3):
+                counts[channel, before[3 * at + channel]] += 1
+    else:
+        for at in range(area):
+            counts[0, before[at]] += 1
+    for channel in range(channels):
         if args[6]:
-            _flatten(counts, area)
+            _flatten(counts[channel], area)
         else:
-            _stretch(counts)
+            _stretch(counts[channel])
+    if channels == 3:
         for at in range(area):
-            after[at, channel] = counts[before[at, channel]]
+            for channel in range(3):
+                after[3 * at + channel] = counts[channel, before[3 * at + channel]]
+    else:
+        for at in range(area):
+            after[at] = counts[0, before[at]]
 
 
 @helper
@@ -82,16 +103,21 @@ def sharpness(source: Any, target: Any, args: Any, constants: Any, work: Any) ->
     """Move away from a 3×3 smoothing by the factor args[6]. The border stays."""
     height, width, channels = sizes(args, 0)
     count, factor = elements(args, 0), np.float32(args[6])
-    copy_into(carray(target, count), carray(source, count))
-    before = carray(source, (height, width * channels))
-    after = carray(target, (height, width * channels))
-    for y in range(1, height - 1):
-        above, line, below = before[y - 1], before[y], before[y + 1]
-        result = after[y, channels:]
-        for at in range((width - 2) * channels):
-            centre = line[np.uintp(at + channels)]
-            around = _three(above, at, channels) + _three(line, at, channels)
-            around += _three(below, at, channels)
-            total = np.float32(np.int32(around) + 4 * np.int32(centre))
-            smooth = np.floor(total / np.float32(13) + np.float32(0.5))
-            result[at] = stored(smooth + (np.float32(centre) - smooth) * factor, result)
+    before, after, line = carray(source, count), carray(target, count), width * channels
+    if height < 3 or width < 3:
+        copy_into(after, before)
+        return
+    # All inner rows as one run, since short loops do not vectorise; the border is put back after.
+    middle, below, result = before[line:], before[2 * line :], after[line + channels :]
+    for at in range(count - 2 * (line + channels)):
+        centre = middle[np.uintp(at + channels)]
+        around = _three(before, at, channels) + _three(middle, at, channels)
+        around += _three(below, at, channels)
+        total = np.float32(np.int32(around + 4 * np.uint32(centre)))
+        smooth = np.floor(total * np.float32(1 / 13) + np.float32(0.5))
+        result[at] = stored(smooth + (np.float32(centre) - smooth) * factor, result)
+    copy_into(after[:line], before)
+    copy_into(after[count - line :], before[count - line :])
+    for start in range(line, count - line, line):
+        for at in range(start, start + channels):
+            after[at], after[at + line - channels] = before[at], before[at + line - channels]

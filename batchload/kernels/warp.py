@@ -7,9 +7,27 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from batchload.columns import Size
 from batchload.kernels.compiler import Kernel, helper, sizes
 
 _f = np.float32
+
+
+def work_bytes(width: Size) -> Size:
+    """Room for five numbers for each column."""
+    return 20 * width
+
+
+@helper
+def _gather(line: Any, image: Any, places: Any, fill: Any, channels: int) -> None:
+    for x in range(len(places)):
+        place = places[x]
+        if place < 0:
+            for channel in range(channels):
+                line[np.uintp(x * channels + channel)] = fill[channel]
+        else:
+            for channel in range(channels):
+                line[np.uintp(x * channels + channel)] = image[np.uintp(place + channel)]
 
 
 @Kernel
@@ -30,11 +48,10 @@ def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: An
             column, row = first_column + xx * np.int32(x), first_row + yx * np.int32(x)
             inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
             places[x] = (np.int32(row) * width + np.int32(column)) * channels if inside else -1
-        for x in range(width):
-            place = places[x]
-            for channel in range(channels):
-                value = fill[channel] if place < 0 else before[np.uintp(place + channel)]
-                after[y, np.uintp(x * channels + channel)] = value
+        if channels == 3:  # a constant count unrolls
+            _gather(after[y], before, places, fill, 3)
+        else:
+            _gather(after[y], before, places, fill, channels)
 
 
 @helper
@@ -46,38 +63,53 @@ def _sampled_at(offset: Any, size: int, zoom: Any) -> Any:
     return (offset / (last / _f(2)) * zoom + _f(1)) * last / _f(2)
 
 
+@helper
+def _pair(at: Any, size: int) -> tuple[Any, Any, Any]:
+    """The first of two neighbours inside the image, and the weights that `at` gives the two."""
+    first, last = np.floor(at), _f(max(size - 2, 0))
+    first = first if first > _f(0) else _f(0)
+    first = first if first < last else last
+    near, far = _f(1) - abs(at - first), _f(1) - abs(at - (first + _f(1)))
+    near, far = near if near > _f(0) else _f(0), far if far > _f(0) else _f(0)
+    return np.int32(first), near, far if size > 1 else _f(0)
+
+
+@helper
+def _mix_corners(
+    after: Any, before: Any, y: int, places: Any, weights: Any, right: Any, down: Any, planes: int
+) -> None:
+    for x in range(len(places)):
+        upper = np.uintp(places[x])
+        lower = upper + down
+        first, second, third, fourth = weights[0, x], weights[1, x], weights[2, x], weights[3, x]
+        for plane in range(planes):
+            total = before[plane, upper] * first + before[plane, upper + right] * second
+            total += before[plane, lower] * third + before[plane, lower + right] * fourth
+            after[plane, np.uintp(y), x] = total
+
+
 @Kernel
 def rotate_bilinear(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """CHW float32, with zeros outside. Own args: cosine, sine, zoom. Work: 32 bytes a column."""
+    """CHW float32, with zeros outside. Own args: cosine, sine and zoom."""
     channels, height, width = sizes(args, 0)
-    before, after = (
-        carray(source, (channels, height * width)),
-        carray(target, (channels, height, width)),
-    )
-    places = carray(work, (8, width), np.uint32)[:4]
-    weights = carray(work, (8, width), np.float32)[4:]
+    before = carray(source, (channels, height * width))
+    after = carray(target, (channels, height, width))
+    weights = carray(work, (4, width), np.float32)
+    places = carray(work, (5, width), np.uint32)[4]
     cosine, sine, zoom = _f(args[6]), _f(args[7]), _f(args[8])
-    last_column, last_row = _f(width - 1), _f(height - 1)
+    right, below = np.uintp(width > 1), np.uintp(width * (height > 1))
     for y in range(height):
-        down = _f(y) - last_row / _f(2)
+        down = _f(y) - _f(height - 1) / _f(2)
         for x in range(width):
-            across = _f(np.int32(x)) - last_column / _f(2)
+            across = _f(np.int32(x)) - _f(width - 1) / _f(2)
             column = _sampled_at(across * cosine - down * sine, width, zoom)
             row = _sampled_at(across * sine + down * cosine, height, zoom)
-            left, top = np.floor(column), np.floor(row)
-            for corner in range(4):
-                own_column, own_row = left + _f(corner & 1), top + _f(corner >> 1)
-                inside = (own_column >= 0) & (own_column <= last_column)
-                inside &= (own_row >= 0) & (own_row <= last_row)
-                weight = (_f(1) - abs(column - own_column)) * (_f(1) - abs(row - own_row))
-                place = np.int32(own_row) * np.int32(width) + np.int32(own_column)
-                places[corner, x] = place if inside else 0
-                weights[corner, x] = weight if inside else _f(0)
-        for channel in range(channels):
-            plane = before[channel]
-            for x in range(width):
-                total = _f(0)
-                for corner in range(4):
-                    weight = weights[corner, x]
-                    total += plane[places[corner, x]] * weight if weight != 0 else _f(0)
-                after[channel, y, x] = total
+            left, of_left, of_right = _pair(column, width)
+            top, of_top, of_bottom = _pair(row, height)
+            places[x] = top * width + left
+            weights[0, x], weights[1, x] = of_top * of_left, of_top * of_right
+            weights[2, x], weights[3, x] = of_bottom * of_left, of_bottom * of_right
+        if channels == 3:
+            _mix_corners(after, before, y, places, weights, right, below, 3)
+        else:
+            _mix_corners(after, before, y, places, weights, right, below, channels)

@@ -13,8 +13,7 @@ from batchload.sampling.task import Task
 Size = Union[int, Tuple[int, ...]]
 
 _U11 = np.array(11, np.uint64)
-# Each try of the gamma sampler succeeds at least 19 times in 20.
-_GAMMA_TRIES = 8
+_GOLDEN = np.array(keys.GOLDEN, np.uint64)
 
 
 class Draws:
@@ -55,9 +54,7 @@ class Draws:
         self._counter += count
         counters = self._task.seeds() + first
         if shape:
-            counters = counters[:, None] + np.arange(count, dtype=np.uint64) * np.uint64(
-                keys.GOLDEN
-            )
+            counters = counters[:, None] + np.arange(count, dtype=np.uint64) * _GOLDEN
         bits = keys.scramble(counters)
         bits >>= _U11
         return (bits.view(np.int64) * 2.0**-53).reshape(len(bits), *shape)
@@ -79,23 +76,9 @@ class Draws:
         radius = np.sqrt(-2 * np.log1p(-self.random(size)))
         return loc + scale * radius * np.cos(2 * np.pi * self.random(size))
 
-    def beta(self, a: float, b: float) -> np.ndarray:
-        """One float for each sample, from a beta distribution."""
-        first, second = self._log_gamma(a), self._log_gamma(b)
-        return np.exp(first - np.logaddexp(first, second))
-
     def permutation(self, count: int) -> np.ndarray:
         """An order of ``range(count)`` for each sample."""
         return np.argsort(self.random(count), axis=1)
-
-    def _log_gamma(self, shape: float) -> np.ndarray:
-        # Marsaglia and Tsang (2000) at shape + 1, scaled down; in logs, since tiny shapes underflow.
-        d = shape + 2 / 3
-        x = self.normal(size=_GAMMA_TRIES)
-        v = np.maximum(1 + x / math.sqrt(9 * d), 1e-30) ** 3
-        accepted = np.log1p(-self.random(_GAMMA_TRIES)) < x * x / 2 + d * (1 - v + np.log(v))
-        chosen = v[np.arange(len(v)), accepted.argmax(axis=1)]
-        return np.log(d * chosen) + np.log1p(-self.random()) / shape
 
     def _branch(self, number: int) -> Draws:
         return Draws(self._task, branch(self._place, number))

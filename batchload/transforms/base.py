@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from batchload.bridge.block_face import BlockFace
-from batchload.columns import Shape
+from batchload.columns import Shape, Size
 from batchload.errors import RowProblem, shape_text
 from batchload.kernels.chain import FLOAT32, FLOAT64, UINT8, Chain, Layout
 from batchload.sampling.draws import Draws
@@ -74,6 +74,13 @@ class Fusable(Transform):
 
     _moves_pixels = False  # and so applies to masks too
 
+    def __init_subclass__(cls) -> None:
+        if ignored := sorted({"draw", "apply_batch", "apply_masks"} & set(vars(cls))):
+            raise TypeError(
+                f"{cls.__name__} defines {ignored[0]}, which a built-in transform never calls; "
+                "subclass Transform, or override forward"
+            )
+
     def _join(self, chain: Chain, rng: Draws) -> None:
         # A mask gets the same draws as its image, because both ask a generator of the same key.
         if self._moves_pixels or not chain.is_mask:
@@ -122,7 +129,8 @@ class Fusable(Transform):
     def _require_chw(self, chain: Chain, channels: tuple[int, ...] = (1, 3)) -> None:
         holds = len(chain.shape) == 3 and chain.layout is not Layout.HWC
         if holds and chain.layout is None:
-            holds = isinstance(chain.shape[0], int) and chain.shape[0] in channels
+            first, _, last = chain.shape
+            holds = isinstance(first, int) and (first in channels or _is_width(last))
         self._require(holds, chain, f"needs them as {Layout.CHW.value}; put it after ToTensor")
         chain.layout = Layout.CHW
 
@@ -142,8 +150,8 @@ class Fusable(Transform):
 
     def _filling(self, chain: Chain, value: Any, channels: Any) -> np.ndarray:
         fill = fill_values(value, channels, chain.dtype)
-        need = f"cannot fill them with {value}; give one value or one for each channel, within the dtype"
-        self._require(fill is not None, chain, need)
+        fix = "give one value or one for each channel, within the dtype's range"
+        self._require(fill is not None, chain, f"cannot fill them with {value}; {fix}")
         return cast(np.ndarray, fill)
 
 
@@ -152,25 +160,23 @@ def layout_of(chain: Chain) -> Layout:
     if chain.layout is not None:
         return chain.layout
     shape = chain.shape
-    if (
-        len(shape) == 3
-        and isinstance(shape[0], int)
-        and shape[0] in (1, 3)
-        and np.all(shape[2] > 4)
-    ):
-        return Layout.CHW
-    return Layout.HWC
+    starts_with_channels = len(shape) == 3 and isinstance(shape[0], int) and shape[0] in (1, 3)
+    return Layout.CHW if starts_with_channels and _is_width(shape[2]) else Layout.HWC
+
+
+def _is_width(size: Size) -> bool:
+    """Whether an axis is too long to be the channels of an ordinary image."""
+    return bool((size > 4).all()) if isinstance(size, np.ndarray) else size > 4
 
 
 def height_and_width(chain: Chain) -> Shape:
     return chain.shape[1:] if layout_of(chain) is Layout.CHW else chain.shape[:2]
 
 
-def runs_as_defined(transform: object, owner: type) -> bool:
+def runs_as_defined(transform: object, owner: type[Transform]) -> bool:
     """Whether calling `transform` does what `owner` defines, and not what a subclass adds."""
-    cls = type(transform)
     return (
         isinstance(transform, owner)
-        and cls.forward is owner.forward  # type: ignore[attr-defined]
-        and cls.__call__ is owner.__call__
+        and type(transform).forward is owner.forward
+        and type(transform).__call__ is owner.__call__
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchload.columns import Shape
-from batchload.kernels import colour
+from batchload.kernels import choice, colour, pointwise
 from batchload.kernels.chain import Chain
 from batchload.kernels.compiler import Kernel
 from batchload.sampling.draws import Draws
@@ -22,9 +22,13 @@ _COMPONENTS = np.array(
 )
 
 
+def fitted(kernel: Kernel, chain: Chain) -> Kernel:
+    """`kernel`, or a plain copy if it changes colours and the images are grey."""
+    return pointwise.copy if chain.channels == 1 and kernel in colour.RGB_ONLY else kernel
+
+
 def recolour(chain: Chain, kernel: Kernel, *args: Any) -> None:
-    """Append a colour kernel. A grey image has a brightness and a contrast, and nothing else."""
-    if chain.channels == 3 or kernel in (colour.brightness, colour.contrast):
+    if fitted(kernel, chain) is kernel:
         chain.call(kernel, *args)
 
 
@@ -135,20 +139,21 @@ class RandomColorJitter(Colouring):
         self._contrast = check.number("contrast", contrast, 0)
         self._saturation = check.number("saturation", saturation, 0)
         self._hue = check.number("hue", hue, 0)
-        self._spreads = np.array([self._brightness, self._contrast, self._saturation, self._hue])
+        spreads = np.array([self._brightness, self._contrast, self._saturation, self._hue], float)
+        self._changes = np.flatnonzero(spreads)
+        self._middles, self._spreads = np.array([1, 1, 1, 0])[self._changes], spreads[self._changes]
 
     def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-        """The four amounts, and the order of the changes that are switched on."""
-        amounts = np.array([1, 1, 1, 0]) + rng.uniform(-self._spreads, self._spreads, size=4)
-        used = np.flatnonzero(self._spreads)
-        return amounts, used[rng.permutation(len(used))]
+        """For each turn, one of the changes that are switched on, and its amount."""
+        order = rng.permutation(len(self._changes))
+        swings = rng.uniform(-1, 1, size=len(self._changes))
+        return order, self._middles[order] + self._spreads[order] * swings
 
     def _apply(self, chain: Chain, params: tuple[np.ndarray, np.ndarray]) -> None:
-        amounts, order = params
-        for turn in order.T:
-            for change in np.flatnonzero(self._spreads):
-                with chain.only(turn == change):
-                    recolour(chain, self._kernels[change], amounts[:, change])
+        kernels = tuple(fitted(self._kernels[change], chain) for change in self._changes)
+        addresses = choice.addresses(kernels, chain.dtype)
+        for changes, amounts in zip(params[0].T, params[1].T):
+            chain.call(choice.one_of, amounts, changes, constants=addresses)
 
 
 class RandomLighting(Colouring):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import textwrap
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, cast
 
 import numpy as np
 
@@ -72,6 +72,9 @@ class Compose(Transform):
                     images = member(images)
         return images if labels is None else (images, labels)
 
+    def _held(self) -> Iterable[Member]:
+        return self._transforms
+
     def __repr__(self) -> str:
         members = "".join(f"{member!r},\n" for member in self._transforms)
         return f"{type(self).__name__}([\n{textwrap.indent(members, '    ')}])"
@@ -110,6 +113,9 @@ class RandomApply(Fusable):
         # A Block or a function expects the single image that the caller gave, not a batch of one.
         return self.transforms(images) if np.random.random() < self.p else images
 
+    def _held(self) -> Iterable[Member]:
+        return (self.transforms,)
+
     def _is_fusable(self) -> bool:
         return all(map(is_fusable, flatten(self.transforms)))
 
@@ -117,7 +123,7 @@ class RandomApply(Fusable):
         before = chain.dtype, len(chain.shape), layout_of(chain)
         with chain.only(rng.coin(self.p)):
             for number, member in enumerate(flatten(self.transforms)):
-                member._join(chain, rng._branch(number))  # type: ignore[attr-defined]
+                cast(Fusable, member)._join(chain, rng._branch(number))
             if (chain.dtype, len(chain.shape), layout_of(chain)) != before:
                 raise self._mismatch()
 
@@ -130,14 +136,14 @@ class RandomApply(Fusable):
 
 def flatten(function: Member) -> list[Member]:
     """The members of a `Compose`, however deeply nested; anything else by itself."""
-    if runs_as_defined(function, Compose):
-        return [part for member in function for part in flatten(member)]  # type: ignore[attr-defined]
+    if isinstance(function, Compose) and runs_as_defined(function, Compose):
+        return [part for member in function for part in flatten(member)]
     return [function]
 
 
 def is_fusable(member: Member) -> bool:
-    if runs_as_defined(member, RandomApply):
-        return member._is_fusable()  # type: ignore[attr-defined]
+    if isinstance(member, RandomApply):
+        return runs_as_defined(member, RandomApply) and member._is_fusable()
     return runs_as_defined(member, Fusable)
 
 

@@ -19,8 +19,8 @@ _CIFAR_MEAN = (125.31, 122.96, 113.86)
 def box_around(rng: Draws, room: Shape, height: Any, width: Any) -> tuple[np.ndarray, ...]:
     """Top, bottom, left and right of a box about a random pixel, cut off at the edges."""
     edges: list[np.ndarray] = []
-    for space, size in zip(room, (height, width)):
-        start = rng.integers(0, space) - size // 2
+    for space, size, place in zip(room, (height, width), rng.random(2).T):
+        start = (place * space).astype(np.int64) - size // 2
         edges += np.maximum(start, 0), np.minimum(start + size, space)
     return tuple(edges)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from batchload.sampling.draws import Draws
 from batchload.transforms.arguments import Arguments
 from batchload.transforms.base import Fusable, height_and_width, layout_of
 from batchload.transforms.erasing import box_around
+
+
+class Pool(NamedTuple):
+    """Where a kernel finds other samples: sample i is `array[rows[i]]`."""
+
+    array: np.ndarray
+    rows: np.ndarray
 
 
 class Mixer(Fusable):
@@ -36,24 +43,26 @@ class Mixer(Fusable):
             )
         return apply_directly([self], images, labels)
 
-    def _mix(self, chain: Chain, images: np.ndarray, labels: np.ndarray, rng: Draws) -> np.ndarray:
+    def _mix(self, chain: Chain, images: Pool, labels: np.ndarray, rng: Draws) -> np.ndarray:
         """Add the mixing of `images` to their chain, and return the soft labels."""
         targets = self._soft(labels)
-        ring = np.argsort(rng.random())
+        rank, coin, radius, turn = rng.random(4).T
+        ring = rank.argsort()
         partners = np.empty_like(ring)
-        partners[ring] = np.roll(ring, 1)  # a ring, so that no sample meets itself
-        shares = np.where(rng.coin(self._p), rng.beta(self._alpha, self._alpha), 1.0)
-        shares = self._combine(chain, images, partners, shares, rng).astype(np.float32)[:, None]
-        return targets * shares + targets[partners] * (1 - shares)
+        partners[ring[1:]], partners[ring[0]] = ring[:-1], ring[-1]  # no sample meets itself
+        shares = np.where(coin < self._p, _symmetric_beta(self._alpha, radius, turn), 1.0)
+        shares = self._combine(chain, Pool(images.array, images.rows[partners]), shares, rng)
+        own = shares.astype(np.float32)[:, None]
+        return targets * own + targets.take(partners, 0) * (1 - own)
 
-    def _combine(
-        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
-    ) -> np.ndarray:
+    def _combine(self, chain: Chain, partners: Pool, shares: np.ndarray, rng: Draws) -> np.ndarray:
         """Append the kernel, and return the share that each sample really keeps of itself."""
         raise NotImplementedError
 
     def _soft(self, labels: np.ndarray) -> np.ndarray:
         classes = self._num_classes
+        if labels.dtype.kind not in "buif":
+            raise TypeError(f"{self!r} got labels of dtype {labels.dtype}, but needs class numbers")
         if labels.shape[1:] == (classes,) and classes > 1:
             return labels.astype(np.float32)
         if labels.shape[1:] not in ((), (1,)):
@@ -62,7 +71,10 @@ class Mixer(Fusable):
                 f"or {classes} weights for each sample"
             )
         labels = labels.reshape(-1)
-        valid = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
+        # NaN fails every comparison, and so counts as invalid.
+        valid = (labels >= 0) & (labels < classes)
+        if labels.dtype.kind == "f":
+            valid &= labels == np.floor(labels)
         if not valid.all():
             row = int(valid.argmin())
             text = (
@@ -72,6 +84,17 @@ class Mixer(Fusable):
         targets = np.zeros((len(labels), classes), np.float32)
         targets[np.arange(len(labels)), labels.astype(np.int64)] = 1
         return targets
+
+
+def _symmetric_beta(alpha: float, radius: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    """Beta(alpha, alpha) from two uniform draws, exactly and with no rejection.
+
+    It is (1 + t / sqrt(2 alpha + t²)) / 2 for Student's t with 2 alpha degrees of freedom, and t
+    has a polar formula like the normal distribution's.
+    """
+    power, cosine = radius ** (1 / alpha), np.cos(np.pi * turn)
+    square = (1 - power) * cosine * cosine
+    return 0.5 + np.copysign(np.sqrt(square / (power + square)), cosine) * 0.5
 
 
 class MixUp(Mixer):
@@ -99,11 +122,9 @@ class MixUp(Mixer):
     def __init__(self, num_classes: int, alpha: float = 0.2, p: float = 1.0) -> None:
         super().__init__(num_classes, alpha, p)
 
-    def _combine(
-        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
-    ) -> np.ndarray:
+    def _combine(self, chain: Chain, partners: Pool, shares: np.ndarray, rng: Draws) -> np.ndarray:
         self._require_arithmetic(chain)
-        chain.call(patch.blend, shares, partners, constants=images)
+        chain.call(patch.blend, shares, partners.rows, constants=partners.array)
         return shares
 
 
@@ -132,16 +153,13 @@ class CutMix(Mixer):
     def __init__(self, num_classes: int, alpha: float = 1.0, p: float = 1.0) -> None:
         super().__init__(num_classes, alpha, p)
 
-    def _combine(
-        self, chain: Chain, images: np.ndarray, partners: np.ndarray, shares: np.ndarray, rng: Draws
-    ) -> np.ndarray:
+    def _combine(self, chain: Chain, partners: Pool, shares: np.ndarray, rng: Draws) -> np.ndarray:
         self._require_image(chain)
         height, width = room = height_and_width(chain)
         side = np.sqrt(1 - shares)
         box = box_around(
             rng, room, (height * side).astype(np.int64), (width * side).astype(np.int64)
         )
-        chain.move(
-            patch.paste_box, *box, layout_of(chain) is Layout.CHW, partners, constants=images
-        )
+        is_chw = layout_of(chain) is Layout.CHW
+        chain.move(patch.paste_box, *box, is_chw, partners.rows, constants=partners.array)
         return 1 - (box[1] - box[0]) * (box[3] - box[2]) / max(height * width, 1)

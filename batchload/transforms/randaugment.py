@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import enum
+import functools
+import math
 from typing import Sequence
 
 import numpy as np
 
 from batchload.columns import Shape
-from batchload.kernels import colour, tone, warp
+from batchload.kernels import choice, colour, tone, warp
 from batchload.kernels.chain import UINT8, Chain
 from batchload.sampling.draws import Draws
 from batchload.transforms.arguments import Arguments
-from batchload.transforms.colour import Colouring, recolour
+from batchload.transforms.colour import Colouring, fitted
 
 
 class Operation(enum.IntEnum):
@@ -35,11 +37,17 @@ class Operation(enum.IntEnum):
 # At the highest magnitude.
 _SHEAR, _SHIFT, _DEGREES, _FACTOR, _DROPPED_BITS = 0.3, 150 / 331, 30, 0.9, 4
 
-_BY_FACTOR = {
-    Operation.BRIGHTNESS: colour.brightness,
-    Operation.COLOUR: colour.saturation,
-    Operation.CONTRAST: colour.contrast,
-}
+# From BRIGHTNESS on, in order.
+_TONE_KERNELS = (
+    colour.brightness,
+    colour.saturation,
+    colour.contrast,
+    tone.sharpness,
+    tone.posterize,
+    tone.solarize,
+    tone.spread_histogram,
+    tone.spread_histogram,
+)
 
 
 class RandAugment(Colouring):
@@ -93,55 +101,51 @@ class RandAugment(Colouring):
             super()._check(chain)
             self._require(chain.dtype == UINT8, chain, "needs uint8; put it before any Cast")
 
-    def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-        """The operations, and their strengths from -1 to 1."""
-        strength = self._magnitude / (self._num_magnitude_bins - 1)
-        operations = rng.integers(0, len(Operation), size=self._num_ops)
-        return operations, np.where(rng.coin(size=self._num_ops), -strength, strength)
+    def _draw(self, rng: Draws, shape: Shape) -> np.ndarray:
+        """For each turn, twice the operation, plus 1 if it is to work in the negative direction."""
+        return rng.integers(0, 2 * len(Operation), size=self._num_ops)
 
-    def _apply(self, chain: Chain, params: tuple[np.ndarray, np.ndarray]) -> None:
-        for operations, strengths in zip(params[0].T, params[1].T):
-            self._warp(chain, operations, strengths)
-            if not chain.is_mask:
-                _retone(chain, operations, strengths)
-
-    def _warp(self, chain: Chain, operations: np.ndarray, strengths: np.ndarray) -> None:
-        def amount(operation: Operation, most: float | np.ndarray) -> np.ndarray:
-            return (operations == operation.value) * strengths * most
-
+    def _apply(self, chain: Chain, variants: np.ndarray) -> None:
+        matrices, amounts = _variants(self._magnitude / (self._num_magnitude_bins - 1))
         height, width = chain.shape[:2]
-        angle = np.radians(amount(Operation.ROTATE, _DEGREES))
-        cosine, sine = np.cos(angle), np.sin(angle)
-        matrix = (
-            cosine,
-            amount(Operation.SHEAR_X, _SHEAR) - sine,
-            np.trunc(amount(Operation.TRANSLATE_X, _SHIFT * width)),
-            amount(Operation.SHEAR_Y, _SHEAR) + sine,
-            cosine,
-            np.trunc(amount(Operation.TRANSLATE_Y, _SHIFT * height)),
-        )
-        fill = self._filling(
-            chain, self._mask_value if chain.is_mask else self._fill, chain.channels
-        )
-        with chain.only(_among(operations, Operation.SHEAR_X, Operation.ROTATE)):
-            chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=8 * width)
+        value = self._mask_value if chain.is_mask else self._fill
+        fill, work = self._filling(chain, value, chain.channels), warp.work_bytes(width)
+        for variant in variants.T:
+            tones = variant // 2 - Operation.BRIGHTNESS.value
+            xx, xy, x_share, yx, yy, y_share = matrices[variant].T
+            matrix = xx, xy, np.trunc(x_share * width), yx, yy, np.trunc(y_share * height)
+            with chain.only((variant >= 2 * Operation.SHEAR_X.value) & (tones < 0)):
+                chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=work)
+            if not chain.is_mask:
+                _retone(chain, tones, amounts[variant])
 
 
-def _retone(chain: Chain, operations: np.ndarray, strengths: np.ndarray) -> None:
-    factors, level = 1 + _FACTOR * strengths, abs(float(strengths[0]))
-    for operation, kernel in _BY_FACTOR.items():
-        with chain.only(operations == operation.value):
-            recolour(chain, kernel, factors)
-    with chain.only(operations == Operation.SHARPNESS.value):
-        chain.call(tone.sharpness, factors)
-    with chain.only(operations == Operation.POSTERIZE.value):
-        chain.call(tone.posterize_or_solarize, 256 - 2 ** round(level * _DROPPED_BITS), 256)
-    with chain.only(operations == Operation.SOLARIZE.value):
-        chain.call(tone.posterize_or_solarize, 255, np.ceil(255 * (1 - level)))
-    with chain.only(_among(operations, Operation.AUTO_CONTRAST, Operation.EQUALIZE)):
-        equalises = operations == Operation.EQUALIZE.value
-        chain.call(tone.spread_histogram, equalises, work_bytes=tone.HISTOGRAM_BYTES)
+def _retone(chain: Chain, tones: np.ndarray, amounts: np.ndarray) -> None:
+    kernels = tuple(fitted(kernel, chain) for kernel in _TONE_KERNELS)
+    addresses = choice.addresses(kernels, UINT8)
+    with chain.only(tones >= 0):
+        chain.call(choice.one_of, amounts, tones, constants=addresses, work_bytes=tone.WORK_BYTES)
 
 
-def _among(operations: np.ndarray, first: Operation, last: Operation) -> np.ndarray:
-    return (operations >= first.value) & (operations <= last.value)
+@functools.lru_cache(maxsize=64)
+def _variants(level: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each operation in either direction: its matrix, and the number that its kernel reads.
+
+    A matrix's shifts are shares of the image's size.
+    """
+    signed = np.array([level, -level])
+    matrices = np.zeros((len(Operation), 2, 6))
+    xx, xy, x_share, yx, yy, y_share = np.moveaxis(matrices, 2, 0)
+    xx[:] = yy[:] = 1
+    xy[Operation.SHEAR_X] = yx[Operation.SHEAR_Y] = signed * _SHEAR
+    x_share[Operation.TRANSLATE_X] = y_share[Operation.TRANSLATE_Y] = signed * _SHIFT
+    angle = np.radians(signed * _DEGREES)
+    xx[Operation.ROTATE] = yy[Operation.ROTATE] = np.cos(angle)
+    xy[Operation.ROTATE], yx[Operation.ROTATE] = -np.sin(angle), np.sin(angle)
+
+    amounts = np.zeros((len(Operation), 2))
+    amounts[Operation.BRIGHTNESS : Operation.POSTERIZE] = 1 + signed * _FACTOR
+    amounts[Operation.POSTERIZE] = 256 - 2 ** round(level * _DROPPED_BITS)
+    amounts[Operation.SOLARIZE] = math.ceil(255 * (1 - level))
+    amounts[Operation.EQUALIZE] = 1
+    return matrices.reshape(-1, 6), amounts.ravel()

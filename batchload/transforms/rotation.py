@@ -36,12 +36,13 @@ class _Rotation(Fusable):
         cosine, sine = _exactly(np.cos, angle), _exactly(np.sin, angle)
         height, width = height_and_width(chain)
         zoom = self._zoom(angle, np.float32(height), np.float32(width))
+        work = warp.work_bytes(width)
         if chain.is_mask:
             fill = self._filling(chain, self._mask_value, chain.channels)
             matrix = (cosine * zoom, -sine * zoom, 0, sine * zoom, cosine * zoom, 0)
-            chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=8 * width)
+            chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=work)
         else:
-            chain.call(warp.rotate_bilinear, cosine, sine, zoom, work_bytes=32 * width)
+            chain.call(warp.rotate_bilinear, cosine, sine, zoom, work_bytes=work)
 
     def _zoom(self, angle: Any, height: Any, width: Any) -> Any:
         if not (self._zoom_in or self._zoom_out):
@@ -132,6 +133,8 @@ class RandomRotation(_Rotation):
 
     def _apply(self, chain: Chain, params: tuple[np.ndarray, np.ndarray]) -> None:
         chosen, degrees = params
+        if self._rotate_with_proba == 1:  # which saves the copy that ends an optional step
+            return super()._apply(chain, degrees)
         with chain.only(chosen):
             super()._apply(chain, degrees)
 

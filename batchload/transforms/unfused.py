@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Hashable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from batchload.kernels.chain import Chain
 from batchload.naming import location_of
 from batchload.steps import Batch, Code, Line, Step, run_steps
 from batchload.transforms.fused import Use, column_of, pixels_of, run_program
+from batchload.transforms.mixing import Pool
 from batchload.user_steps import call_on_batch
 
 
@@ -39,19 +40,38 @@ class CustomStep(_UseStep):
         fields = trees.fields(tree)
         methods = dict.fromkeys(selection.chosen(list(fields)), transform.apply_batch)
         methods.update(dict.fromkeys(selection.chosen_masks(list(fields)), transform.apply_masks))
-        inputs = {key: column_of(fields[key], key, self.label).stacked().view() for key in methods}
-        shape = next(iter(inputs.values())).shape[1:]
-        params = call_on_batch(transform.draw, batch, batch.draws(self.place), shape)
-        for key, values in inputs.items():
-            values.flags.writeable = False
-            result = self._checked(call_on_batch(methods[key], batch, values, params), len(batch))
-            kind = self._kind_for(fields[key])
-            # Copied, since it may be a view of the input or a buffer that is filled again.
-            if kind is Kind.NUMPY or not arrays.supports(result.dtype):
-                fields[key] = Rows(result.copy(), None, Kind.NUMPY)
-            else:
-                fields[key] = Finished(arrays.copy_in(result, kind))
+        columns = {key: column_of(fields[key], key, self.label) for key in methods}
+        groups = _rows_by_shape(next(iter(columns.values())))
+        if len(groups) > 1:
+            fields.update(self._run_by_group(batch, columns, groups))
+        else:
+            inputs = {key: column.stacked().view() for key, column in columns.items()}
+            shape = next(iter(inputs.values())).shape[1:]
+            params = call_on_batch(transform.draw, batch, batch.draws(self.place), shape)
+            for key, values in inputs.items():
+                values.flags.writeable = False
+                result = call_on_batch(methods[key], batch, values, params)
+                fields[key] = self._column(self._checked(result, len(batch)), columns[key])
         batch.data = trees.with_fields(tree, fields)
+
+    def _run_by_group(
+        self, batch: Batch, columns: dict[Hashable, Column], groups: list[list[int]]
+    ) -> dict[Hashable, Column]:
+        """Samples of different sizes, as one batch for each size. They keep their draws."""
+        results: dict[Hashable, list[Any]] = {key: [None] * len(batch) for key in columns}
+        for rows in groups:
+            self.run(group := batch.select(rows))
+            for key, values in results.items():
+                for row, value in zip(rows, trees.fields(group.data)[key].unstacked()):
+                    values[row] = value
+        return {key: Items(results[key], self._kind_for(columns[key])) for key in columns}
+
+    def _column(self, result: np.ndarray, source: Column) -> Column:
+        # Copied, since it may be a view of the input or a buffer that is filled again.
+        kind = self._kind_for(source)
+        if kind is Kind.NUMPY or not arrays.supports(result.dtype):
+            return Rows(result.copy(), None, Kind.NUMPY)
+        return Finished(arrays.copy_in(result, kind))
 
     def lines(self) -> list[Line]:
         location = location_of(self.use.transform.apply_batch)
@@ -65,6 +85,15 @@ class CustomStep(_UseStep):
                 "a row for each"
             )
         return arrays.view(result)
+
+
+def _rows_by_shape(column: Column) -> list[list[int]]:
+    if not isinstance(column, Items):
+        return [list(range(len(column)))]
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for row, value in enumerate(column.values):
+        groups.setdefault(getattr(value, "shape", ()), []).append(row)
+    return list(groups.values())
 
 
 class MixStep(_UseStep):
@@ -85,12 +114,12 @@ class MixStep(_UseStep):
                 "with fields=(image, label)"
             )
         image_column, label_column = (column_of(fields[key], key, self.label) for key in keys)
-        images = image_column.stacked()
-        images = np.require(images, images.dtype.newbyteorder("="), "CA")
-        pixels = pixels_of(Rows(images, None, Kind.NUMPY), keys[0], self.label)
+        images = _in_one_array(image_column)
+        pixels = pixels_of(images, keys[0], self.label)
         chain = Chain(pixels.shape, pixels.dtype)
+        pool = Pool(images.array, pixels.rows)
         labels = self.use.transform._mix(
-            chain, images, label_column.stacked(), batch.draws(self.place)
+            chain, pool, label_column.stacked(), batch.draws(self.place)
         )
         fields[keys[0]] = run_program(chain.finish(), pixels, self._kind_for(image_column))
         fields[keys[1]] = Rows(labels, None, self._kind_for(image_column))
@@ -98,6 +127,16 @@ class MixStep(_UseStep):
 
     def lines(self) -> list[Line]:
         return [Line(repr(self.use.transform), "batched kernel", "mixes the samples of a batch")]
+
+
+def _in_one_array(column: Column) -> Rows:
+    """Rows of an array that a kernel can index. The dataset's own array is not gathered first."""
+    if isinstance(column, Rows):
+        flags = column.array.flags
+        if flags.c_contiguous and flags.aligned and column.array.dtype.isnative:
+            return column
+    values = column.stacked()
+    return Rows(np.require(values, values.dtype.newbyteorder("="), "CA"), None, column.kind)
 
 
 class SubsetStep(_UseStep):

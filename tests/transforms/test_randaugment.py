@@ -1,0 +1,86 @@
+"""Each operation against Pillow, which defined them."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+from batchload import transforms as T
+from batchload.transforms.randaugment import Operation
+from tests.helpers import assert_same, random_images
+from tests.transforms.support import assert_same_distribution, with_draws
+
+ENHANCERS = {
+    Operation.BRIGHTNESS: ImageEnhance.Brightness,
+    Operation.COLOUR: ImageEnhance.Color,
+    Operation.CONTRAST: ImageEnhance.Contrast,
+    Operation.SHARPNESS: ImageEnhance.Sharpness,
+}
+
+
+def by_pillow(image, operation, level):
+    def affine(xy=0, x_shift=0, yx=0, y_shift=0):
+        width, height = image.size
+        matrix = (1, xy, x_shift - xy * height / 2, yx, 1, y_shift - yx * width / 2)
+        return image.transform(image.size, Image.AFFINE, matrix)
+
+    if operation in ENHANCERS:
+        return ENHANCERS[operation](image).enhance(1 + 0.9 * level)
+    return {
+        Operation.IDENTITY: lambda: image,
+        Operation.SHEAR_X: lambda: affine(xy=0.3 * level),
+        Operation.SHEAR_Y: lambda: affine(yx=0.3 * level),
+        Operation.TRANSLATE_X: lambda: affine(x_shift=int(150 / 331 * image.width * level)),
+        Operation.TRANSLATE_Y: lambda: affine(y_shift=int(150 / 331 * image.height * level)),
+        Operation.ROTATE: lambda: image.rotate(30 * level),
+        Operation.POSTERIZE: lambda: ImageOps.posterize(image, 8 - round(4 * abs(level))),
+        Operation.SOLARIZE: lambda: ImageOps.solarize(image, 255 * (1 - abs(level))),
+        Operation.AUTO_CONTRAST: lambda: ImageOps.autocontrast(image),
+        Operation.EQUALIZE: lambda: ImageOps.equalize(image),
+    }[operation]()
+
+
+def forced(variants, magnitude=9):
+    transform = T.RandAugment(len(variants), magnitude)
+    transform._draw = lambda rng, shape: np.array([variants] * len(rng))
+    return transform
+
+
+@pytest.mark.parametrize("operation", Operation, ids=lambda operation: operation.name)
+@pytest.mark.parametrize("shape", [(41, 46, 3), (38, 33, 1), (2, 5, 3), (3, 3, 3)])
+def test_each_operation_is_pillows(operation, shape):
+    image = random_images(1, *shape)[0] // 3 + np.array([20, 90, 160][: shape[2]], np.uint8)
+    picture = Image.fromarray(image[..., 0] if shape[2] == 1 else image)
+    for magnitude, sign in [(0, 1), (9, 1), (9, -1), (23, 1), (29, -1)]:
+        result = forced([2 * operation + (sign < 0)], magnitude)(image).astype(int)
+        expected = np.asarray(by_pillow(picture, operation, sign * magnitude / 30)).reshape(shape)
+        if operation in (Operation.COLOUR, Operation.CONTRAST):  # Pillow rounds the grey first
+            assert np.abs(result - expected).max() <= 1
+        elif operation in (Operation.SHEAR_X, Operation.SHEAR_Y, Operation.ROTATE):
+            # Pillow's fixed point may settle a line that lies half way between two pixels.
+            assert (result != expected).mean() < 0.03
+        else:
+            np.testing.assert_array_equal(result, expected)
+
+
+def test_a_flat_image_survives_the_histogram_operations():
+    images = np.full((1, 20, 20, 3), 77, np.uint8)
+    assert_same(forced([2 * Operation.AUTO_CONTRAST, 2 * Operation.EQUALIZE])(images), images)
+
+
+def test_each_sample_gets_its_own_operations_in_turn():
+    images = random_images(60, 12, 10)
+    results, variants = with_draws(T.RandAugment(3), images)
+    for image, result, turns in zip(images, results, variants):
+        for variant in turns:
+            image = forced([variant])(image)
+        assert_same(result, image)
+
+
+def test_operations_and_directions_are_equally_likely():
+    _, variants = with_draws(T.RandAugment(), random_images(8000, 1, 1))
+    assert_same_distribution(variants, np.tile(np.arange(28), 1000))
+    assert len(np.unique(variants)) == 28
+
+
+def test_no_operations_change_nothing():
+    assert_same(T.RandAugment(0)(random_images()), random_images())

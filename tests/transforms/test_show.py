@@ -1,0 +1,93 @@
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+from batchload import DataLoader, show
+from batchload import transforms as T
+from tests.helpers import image_dataset, random_images
+from tests.transforms.support import as_tensors, nd
+
+IMAGES = random_images(5)
+
+
+@pytest.fixture(autouse=True)
+def offscreen():
+    pyplot.switch_backend("Agg")
+    yield
+    pyplot.close("all")
+
+
+def pixels(figure):
+    return [np.asarray(axes.images[0].get_array()) for axes in figure.axes]
+
+
+def titles(figure):
+    return [axes.get_title() for axes in figure.axes]
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        IMAGES,
+        nd(as_tensors(IMAGES)),
+        list(IMAGES),
+        [IMAGES, IMAGES[..., 0]],
+        (list(IMAGES), np.zeros((5, 2, 4))),
+        {"image": nd(IMAGES)},
+    ],
+)
+def test_any_form_of_batch_shows_the_same_pixels(batch):
+    np.testing.assert_allclose(pixels(show(batch)), IMAGES / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("grey", [IMAGES[..., 0], IMAGES[..., :1], as_tensors(IMAGES[..., :1])])
+def test_grey_images(grey):
+    np.testing.assert_allclose(pixels(show([grey, np.arange(5)])), IMAGES[..., 0] / 255, atol=1e-6)
+
+
+def test_one_image_and_images_of_different_sizes():
+    assert [image.shape for image in pixels(show(IMAGES[0]))] == [(8, 6, 3)]
+    assert [len(image) for image in pixels(show([IMAGES[0], IMAGES[1, 2:]]))] == [8, 6]
+
+
+def test_a_loaders_normalized_batch_is_stretched_and_titled(either_mode):
+    dataset = image_dataset(12).transform_batch(T.Compose([T.ToTensor(), T.Normalize(0.5, 0.1)]))
+    figure = show(next(iter(DataLoader(dataset, 12))), columns=4, limit=10)
+    np.testing.assert_allclose(pixels(figure), random_images(10) / 255, atol=1e-6)
+    assert titles(figure) == list("0123456789")
+    assert figure.axes[0].get_gridspec().get_geometry() == (3, 4)
+
+
+def test_soft_labels_show_their_largest_shares():
+    assert titles(show([IMAGES[:2], np.array([[0, 0.25, 0.75], [1, 0, 0]])])) == [
+        "2: 0.75, 1: 0.25",
+        "0: 1.00",
+    ]
+
+
+def test_titles_stay_text(tmp_path):
+    show(IMAGES[:1], [r"$\nonsense{$"]).savefig(tmp_path / "grid.png")
+    assert (tmp_path / "grid.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: show(np.zeros((2, 5, 6, 7))), "samples of 5×6×7, but needs images"),
+        (lambda: show(IMAGES[:0]), "without images"),
+        (lambda: show(IMAGES, ["one"]), "1 titles for 5 images"),
+        (lambda: show(IMAGES, columns=0), "at least 1"),
+        (lambda: show(DataLoader(IMAGES, 2)), r"next\(iter\(loader\)\)"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_without_matplotlib(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match="pip install matplotlib"):
+        show(IMAGES)
