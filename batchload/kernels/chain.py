@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 
 from batchload.columns import Shape, Size
-from batchload.kernels import pointwise, resize, table, window
+from batchload.kernels import pointwise, resize, scaling, table, window
 from batchload.kernels.compiler import Kernel
 from batchload.kernels.program import Call, Program, python_kernel
 
@@ -41,11 +41,12 @@ class Chain:
     def __init__(self, shape: Shape, dtype: np.dtype, is_dry: bool = False) -> None:
         self.shape = shape
         self.dtype = dtype
-        self.is_mask = False
+        self.is_mask = self._is_reshaped = False
         self.layout: Layout | None = None  # known once a step has settled it
         # A dry chain only works out shapes and dtypes, and compiles nothing.
         self._address = (lambda kernel, source, target: 0) if is_dry else Kernel.address
         self._calls: list[Call] = []
+        self._rows_read: Size | None = None  # of the source, where the first call leaves some out
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
         self._active: Any = 1
         self._window: window.Window | None = None
@@ -55,7 +56,7 @@ class Chain:
         self._flush()
         if not self._calls or isinstance(self._calls[-1].args[0], np.ndarray):
             self.move(pointwise.copy)
-        return Program(self._calls, self.shape, self.dtype)
+        return Program(self._calls, self.shape, self.dtype, self._rows_read)
 
     # Any kernel
 
@@ -120,6 +121,7 @@ class Chain:
     def reshape(self, shape: Shape) -> None:
         self._flush()
         self.shape = self._stored_shape = shape
+        self._is_reshaped = True
 
     # Geometry, on samples of shape (H, W) or (H, W, C)
 
@@ -159,6 +161,7 @@ class Chain:
         held = self._window
         if held is not None and held.is_plain_crop and self._table is None:
             rectangle, self._window = (held.rows.start, held.columns.start, *self.shape[:2]), None
+            self._note_rows_read(held)
         else:
             rectangle = (0, 0, *self.shape[:2])
         shape, work = (height, width, *self.shape[2:]), resize.work_bytes(width, self.channels)
@@ -230,9 +233,14 @@ class Chain:
             *held.columns.args(),
             window.EDGE if held.mode is None else held.mode,
         )
-        line_bytes = held.columns.size * self.channels * self.dtype.itemsize
-        self.move(window.copy_window, *args, constants=held.fill, work_bytes=line_bytes)
+        blank = None if held.fill is None else np.tile(held.fill, _largest(held.columns.size))
+        self._note_rows_read(held)
+        self.move(window.copy_window, *args, constants=blank)
         self.shape, self.dtype = result
+
+    def _note_rows_read(self, held: window.Window) -> None:
+        if not self._calls and not isinstance(self._active, np.ndarray) and not self._is_reshaped:
+            self._rows_read = held.rows_read()
 
     def _look_up(self, held: table.Table) -> None:
         axis = 0 if held.is_split else held.axis
@@ -241,11 +249,18 @@ class Chain:
             self._emit(self._address(pointwise.cast, UINT8, self.dtype), ())
             return
         if channels > 1 and held.is_split:
-            kernel = pointwise.look_up_and_split
+            look_up = pointwise.look_up_and_split
+            compute = scaling.scale_and_split if channels == 3 else None
+        elif axis:
+            look_up, compute = pointwise.look_up_pixels, None
         else:
-            kernel = pointwise.look_up_pixels if axis else pointwise.look_up_planes
-        address = self._address(kernel, UINT8, _UNSIGNED[self.dtype.itemsize])
-        self._emit(address, (channels,), table.entries(held, channels))
+            look_up, compute = pointwise.look_up_planes, scaling.scale_planes
+        moments = scaling.moments(held, channels) if compute else None
+        if compute and moments is not None:
+            self._emit(self._address(compute, UINT8, FLOAT32), (channels,), moments)
+        else:
+            address = self._address(look_up, UINT8, _UNSIGNED[self.dtype.itemsize])
+            self._emit(address, (channels,), table.entries(held, channels))
 
     def _emit(
         self,

@@ -86,7 +86,7 @@ def compile_cached(compiler: Callable[..., Any], function: Any, variant: str) ->
 @functools.lru_cache(maxsize=None)
 def _fingerprint() -> str:
     # Numba's cache notices neither an edited helper in another file nor the bounds-check switch.
-    digest = hashlib.sha256(f"{__version__} {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(f"{__version__} {vars(numba.config)['BOUNDSCHECK']}".encode())
     for path in sorted(pathlib.Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:10]

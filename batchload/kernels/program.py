@@ -15,12 +15,13 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numba
 import numpy as np
 
-from batchload.columns import Pixels, Shape
+from batchload.columns import Pixels, Shape, Size
 from batchload.kernels.compiler import compile_cached
 from batchload.kernels.intrinsics import call_kernel, prefetch
 
 _CACHE_LINE = 64
 _PREFETCHED_BYTES = 4096
+_EVERY_ROW = 2**31
 
 
 class Call(NamedTuple):
@@ -40,7 +41,10 @@ class Program:
     The last call applies to every sample, since it is the one that writes the output.
     """
 
-    def __init__(self, calls: Sequence[Call], shape: Shape, dtype: np.dtype) -> None:
+    def __init__(
+        self, calls: Sequence[Call], shape: Shape, dtype: np.dtype, rows_read: Size | None
+    ) -> None:
+        self._rows_read = rows_read
         self.shape = shape
         self.dtype = dtype
         self.is_uniform = not any(isinstance(size, np.ndarray) for size in shape)
@@ -48,7 +52,8 @@ class Program:
         self._buffer_bytes = _padded(max([call.target_bytes for call in calls[:-1]], default=0))
         self._scratch_bytes = 2 * self._buffer_bytes + max(call.work_bytes for call in calls)
 
-        steps, args = [], []
+        steps = []
+        args: list[Any] = []
         for call in calls:
             constants = 0 if call.constants is None else call.constants.ctypes.data
             steps.append((call.address, len(args), constants))
@@ -56,25 +61,33 @@ class Program:
         self._steps = np.array(steps, np.int64)
         self._args = _as_matrix(args)
 
-    def shape_of(self, row: int) -> tuple[int, ...]:
-        return tuple(
-            int(size[row]) if isinstance(size, np.ndarray) else size for size in self.shape
-        )
+    def run(self, pixels: Pixels, target: int, first: int = 0) -> None:
+        """Write every sample into the batch at address `target`. The shape must be uniform.
 
-    def run(self, pixels: Pixels, target: int) -> None:
-        """Write every sample into the batch at address `target`. The shape must be uniform."""
+        The batch begins at sample `first` of those that the program was made for.
+        """
         stride = math.prod(self.shape) * self.dtype.itemsize
-        self._drive(pixels.base, pixels.stride, pixels.rows, self._args, target, stride)
+        if pixels.load is None:
+            args = self._args[first:] if len(self._args) > 1 else self._args
+            self._drive(pixels.base, pixels.stride, pixels.rows, args, target, stride)
+        else:
+            for row in range(len(pixels.rows)):
+                self._run_one(pixels, row, first + row, target + row * stride)
 
     def run_ragged(self, pixels: Pixels) -> list[np.ndarray]:
         """An array for each sample."""
         results = []
         for row in range(len(pixels.rows)):
-            results.append(np.empty(self.shape_of(row), self.dtype))
-            args = self._args[row : row + 1] if len(self._args) > 1 else self._args
-            source = pixels.rows[row : row + 1]
-            self._drive(pixels.base, pixels.stride, source, args, results[-1].ctypes.data, 0)
+            results.append(np.empty([_of_row(size, row) for size in self.shape], self.dtype))
+            self._run_one(pixels, row, row, results[-1].ctypes.data)
         return results
+
+    def _run_one(self, pixels: Pixels, row: int, own_row: int, target: int) -> None:
+        args = self._args[own_row:] if len(self._args) > 1 else self._args
+        needed = _EVERY_ROW if self._rows_read is None else _of_row(self._rows_read, own_row)
+        loaded = None if pixels.load is None else pixels.load(row, needed)
+        base, stride = (pixels.base, pixels.stride) if loaded is None else (loaded.ctypes.data, 0)
+        self._drive(base, stride, pixels.rows[row : row + 1], args, target, 0)
 
     def _drive(
         self, base: int, stride: int, rows: np.ndarray, args: np.ndarray, target: int, step: int
@@ -108,7 +121,7 @@ def python_kernel(
 
 
 def _at(address: int | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address or 0)
+    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address or 0)
     return np.ndarray(shape, dtype, memory)
 
 
@@ -122,6 +135,10 @@ def _as_matrix(args: list[Any]) -> np.ndarray:
     for column, arg in varying:
         matrix[:, column] = arg
     return matrix
+
+
+def _of_row(size: Size, row: int) -> int:
+    return int(size[row] if isinstance(size, np.ndarray) else size)
 
 
 def _padded(size: int) -> int:
@@ -156,11 +173,12 @@ def _walk(
     buffer_bytes: int,
 ) -> None:
     work = scratch + 2 * buffer_bytes
+    prefetched = min(max(stride, int(args[0, 1] * args[0, 2] * args[0, 3])), _PREFETCHED_BYTES)
     for sample in range(len(rows)):
         if sample + 1 < len(rows):
             # Shuffled rows are far apart, so the processor cannot guess the next one.
             following = base + rows[sample + 1] * stride
-            for offset in range(0, min(stride, _PREFETCHED_BYTES), _CACHE_LINE):
+            for offset in range(0, prefetched, _CACHE_LINE):
                 prefetch(following + offset)
         own_args = args[sample if len(args) > 1 else 0]
         source = base + rows[sample] * stride

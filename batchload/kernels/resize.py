@@ -13,9 +13,11 @@ from numba import carray
 from batchload.bridge import operators
 from batchload.columns import Size
 from batchload.kernels.compiler import Kernel, helper, sizes
+from batchload.kernels.intrinsics import blend_four_pixels
 
 _ONE = np.float32(1)
 _WEIGHT_SCALE = np.float32(2048)
+_SPARE = 4  # entries past a line that `blend_four_pixels` touches
 
 
 def work_bytes(new_width: Size, channels: Size) -> Size:
@@ -80,60 +82,63 @@ def nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> N
 
 
 @helper
-def _blend_columns(blended: Any, line: Any, taps: Any, channels: int) -> None:
-    for x in range(len(taps)):
-        first, second = taps[x, 0], taps[x, 1]
-        weights = taps[x, 2]
-        near, far = weights & 0xFFFF, weights >> 16
-        if channels == 3:
-            for channel in range(3):
-                total = (
-                    line[np.uintp(first + channel)] * near + line[np.uintp(second + channel)] * far
-                )
-                blended[3 * x + channel] = total >> 4
-        else:
-            for channel in range(channels):
-                total = (
-                    line[np.uintp(first + channel)] * near + line[np.uintp(second + channel)] * far
-                )
-                blended[np.uintp(x * channels + channel)] = total >> 4
+def _blend_columns(
+    blended: Any, image: Any, row: int, starts: Any, weights: Any, channels: int, quick: int
+) -> None:
+    """One line, resized across. The first `quick` pixels go four at a time."""
+    for x in range(0, quick, 4):
+        blend_four_pixels(blended, x, image, row, starts, weights)
+    for x in range(quick, len(starts)):
+        for channel in range(channels):
+            at, place = np.uintp(x * channels + channel), row + starts[x] + channel
+            near, far = weights[at + at], weights[at + at + np.uintp(1)]
+            right = image[np.uintp(place + channels if far else place)]
+            blended[at] = (image[np.uintp(place)] * near + right * far) >> 4
 
 
 @Kernel
 def bilinear_bytes(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Fixed point with 11-bit weights. Rounded float arithmetic is one off on an eighth of pixels."""
+    """Fixed point with 11-bit weights. Rounded floats would be one off on an eighth of pixels."""
     full_height, full_width, channels = sizes(args, 0)
     new_height, new_width, _ = sizes(args, 3)
     top, left, height = sizes(args, 6)
-    width, length = int(args[9]), new_width * channels
-    before = carray(source, (full_height, full_width * channels))
-    after = carray(target, (new_height, length))
-    taps = carray(work, (new_width, 3), np.int32)
-    spare = carray(work, 6 * new_width + 2 * (length + 4), np.int16)[6 * new_width :]
-    upper, lower = spare[: length + 4], spare[length + 4 :]
+    width, length, stride = int(args[9]), new_width * channels, full_width * channels
+    before, after = carray(source, full_height * stride), carray(target, (new_height, length))
+    starts = carray(work, new_width, np.int32)
+    room = length + _SPARE
+    weights = carray(work, 2 * new_width + 2 * room, np.int16)[2 * new_width :]
+    skipped = 2 + (2 * new_width + room - 1) // room
+    lines = carray(work, (skipped + 2, room), np.int16)[skipped:]
 
     x_scale, y_scale = _scale(width, new_width), _scale(height, new_height)
+    quick = quick_in_last_row = new_width // 4 * 4 if channels == 3 else 0
     for x in range(new_width):
         column, fraction = _between_columns(x, x_scale, width)
-        taps[x, 0] = (left + column) * channels
-        taps[x, 1] = (left + min(column + 1, width - 1)) * channels
-        taps[x, 2] = _fixed_point(_ONE - fraction) | _fixed_point(fraction) << 16
+        starts[x] = (left + column) * channels
+        if starts[x] + 8 > stride:  # reading 8 bytes there would leave the image
+            quick_in_last_row = min(quick_in_last_row, x // 4 * 4)
+        near, far = _fixed_point(_ONE - fraction), _fixed_point(fraction)
+        for at in range(x * channels, (x + 1) * channels):
+            weights[2 * at], weights[2 * at + 1] = near, far
+    if stride < 8:
+        quick = 0
 
-    upper_row = lower_row = -1
+    # Even rows go to the first line and odd ones to the second, so that neighbours never clash.
+    even_row = odd_row = -1
     for y in range(new_height):
         row, fraction = _between(y, y_scale)
-        row, next_row = min(max(row, 0), height - 1), min(max(row + 1, 0), height - 1)
-        if row == lower_row and row != upper_row:
-            upper, lower, upper_row, lower_row = lower, upper, lower_row, upper_row
-        if row != upper_row:
-            _blend_columns(upper, before[top + row], taps, channels)
-        if next_row != lower_row:
-            _blend_columns(lower, before[top + next_row], taps, channels)
-        upper_row, lower_row = row, next_row
-        near, far = np.int16(_fixed_point(_ONE - fraction)), np.int16(_fixed_point(fraction))
+        upper, lower = min(max(row, 0), height - 1), min(max(row + 1, 0), height - 1)
+        for row in range(upper, lower + 1):
+            if row not in (even_row, odd_row):
+                count = quick if top + row < full_height - 1 else quick_in_last_row
+                start = (top + row) * stride
+                _blend_columns(lines[row & 1], before, start, starts, weights, channels, count)
+                even_row, odd_row = (even_row, row) if row & 1 else (row, odd_row)
+        above, below = np.int16(_fixed_point(_ONE - fraction)), np.int16(_fixed_point(fraction))
         for at in range(length):
-            total = np.int16((upper[at] * near) >> 16) + np.int16((lower[at] * far) >> 16)
-            after[y, at] = np.int16(total + 2) >> 2
+            total = np.int16((lines[upper & 1, at] * above) >> 16)
+            total = np.int16(total + np.int16((lines[lower & 1, at] * below) >> 16) + 2)
+            after[y, at] = total >> 2
 
 
 @helper

@@ -1,4 +1,4 @@
-"""Crops, pads and flips, composed into one window onto the source, and the kernel that copies it."""
+"""Crops, pads and flips, as one window onto the source, and the kernel that copies it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 from numba import carray
 
 from batchload.columns import Size
-from batchload.kernels.compiler import Kernel, helper, sizes
-from batchload.kernels.intrinsics import copy_into
+from batchload.kernels.compiler import Kernel, elements, helper, sizes
+from batchload.kernels.intrinsics import MIRRORED_PIXELS, copy_span, mirror_colour, mirror_grey
 
 CONSTANT, EDGE, REFLECT = range(3)
 
@@ -61,6 +61,13 @@ class Window:
         self.mode: int | None = None
         self.fill: np.ndarray | None = None  # a value for each channel
 
+    def rows_read(self) -> Size | None:
+        """How many rows from the top of the source it can touch; None for all."""
+        if self.mode not in (None, CONSTANT):
+            return None
+        start = self.rows.start
+        return np.maximum(start, start + self.rows.step * (self.rows.size - 1)) + 1
+
     @property
     def is_plain_crop(self) -> bool:
         return self.mode is None and self.rows.is_forward and self.columns.is_forward
@@ -71,70 +78,66 @@ def _mirrored(at: int, low: int, high: int, mode: int) -> int:
     """The entry inside [low, high) that edge or reflect padding shows at `at`."""
     if mode == EDGE or high - low == 1:
         return min(max(at, low), high - 1)
-    period = 2 * (high - low - 1)
-    phase = abs(at - low) % period
+    period, phase = 2 * (high - low - 1), abs(at - low)
+    while phase > period:
+        phase -= period
     return low + min(phase, period - phase)
 
 
 @helper
-def _copy_reversed(after: Any, before: Any, count: int, channels: int) -> None:
-    # Constant channel counts let the compiler use vector shuffles.
-    if channels == 3:
-        for at in range(count):
-            back = 3 * (count - 1 - at)
-            red, green = before[np.uintp(back)], before[np.uintp(back + 1)]
-            blue = before[np.uintp(back + 2)]
-            after[3 * at], after[3 * at + 1], after[3 * at + 2] = red, green, blue
-    elif channels == 1:
-        for at in range(count):
-            after[at] = before[np.uintp(count - 1 - at)]
+def _copy_reversed(after: Any, to: int, before: Any, start: int, count: int, channels: int) -> None:
+    if count >= MIRRORED_PIXELS and channels in (1, 3):
+        last = count - MIRRORED_PIXELS
+        for block in range(0, count, MIRRORED_PIXELS):
+            at = min(block, last)  # the last block overlaps the one before it
+            if channels == 3:
+                mirror_colour(after, to + 3 * at, before, start + 3 * (last - at))
+            else:
+                mirror_grey(after, to + at, before, start + last - at)
     else:
         for at in range(count):
-            for channel in range(channels):
-                after[at * channels + channel] = before[(count - 1 - at) * channels + channel]
+            copy_span(
+                after, to + at * channels, before, start + (count - 1 - at) * channels, channels
+            )
 
 
 @Kernel
 def copy_window(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Own args: `Span.args` of the rows and of the columns, and the mode. Constants: the fill."""
-    height, width, channels = sizes(args, 0)
+    """Own args: `Span.args` of rows and of columns, and the mode. Constants: a blank line."""
+    _, width, channels = sizes(args, 0)
     new_height, new_width, _ = sizes(args, 3)
     top, row_step, low_row = sizes(args, 6)
     high_row, left, step = sizes(args, 9)
     low, high, mode = sizes(args, 12)
-    before = carray(source, (height, width * channels))
-    after = carray(target, (new_height, new_width * channels))
-    blank = carray(work, new_width * channels, after.dtype)
-    if mode == CONSTANT:
-        fill = carray(constants, channels, after.dtype)
-        for x in range(new_width):
-            for channel in range(channels):
-                blank[x * channels + channel] = fill[channel]
+    length = new_width * channels
+    before, after = carray(source, elements(args, 0)), carray(target, new_height * length)
+    blank = carray(constants, length, after.dtype)
 
     # Columns [first, stop) of the result lie inside the source, and the others are padding.
     first = min(max(low - left if step == 1 else left - high + 1, 0), new_width)
     stop = max(min(high - left if step == 1 else left - low + 1, new_width), first)
-    leftmost = left + first if step == 1 else left - stop + 1
+    shown, leftmost = stop - first, left + first if step == 1 else left - stop + 1
 
     for y in range(new_height):
-        row, line = top + y * row_step, after[y]
+        row, line = top + y * row_step, y * length
         inside = low_row <= row < high_row
         if mode == CONSTANT:
-            if not inside or stop - first < new_width:
-                copy_into(line, blank)
+            if not inside or shown < new_width:
+                copy_span(after, line, blank, 0, length)
             if not inside:
                 continue
         elif not inside:
             row = _mirrored(row, low_row, high_row, mode)
-        if stop > first:
-            shown = before[row, leftmost * channels : (leftmost + stop - first) * channels]
+        if shown:
+            to, start = line + first * channels, (row * width + leftmost) * channels
             if step == 1:
-                copy_into(line[first * channels :], shown)
+                copy_span(after, to, before, start, shown * channels)
             else:
-                _copy_reversed(line[first * channels :], shown, stop - first, channels)
+                _copy_reversed(after, to, before, start, shown, channels)
         if mode != CONSTANT:
-            for edge in range(first + new_width - stop):
-                x = edge if edge < first else edge - first + stop
+            for edge in range(new_width - shown):
+                x = edge if edge < first else edge + shown
                 column = _mirrored(left + x * step, low, high, mode)
+                to, start = line + x * channels, (row * width + column) * channels
                 for channel in range(channels):
-                    line[x * channels + channel] = before[row, column * channels + channel]
+                    after[np.uintp(to + channel)] = before[np.uintp(start + channel)]

@@ -13,11 +13,15 @@ from batchload.columns import Column, Finished, Items, Pixels, Rows
 from batchload.errors import RowProblem, shape_text
 from batchload.kernels.chain import Chain
 from batchload.kernels.program import Program
+from batchload.sampling.draws import Draws
+from batchload.sampling.task import Task
 from batchload.selection import Selection
 from batchload.steps import Batch, Line, Step
 from batchload.transforms.base import Unfit, height_and_width
 
 _MOST_PROGRAMS = 32
+# Drawing costs about the same for a thousand samples as for a hundred.
+_DRAWN_AHEAD = 1024
 
 
 class Use(NamedTuple):
@@ -27,6 +31,20 @@ class Use(NamedTuple):
     place: int
     selection: Selection = Selection()
     keeps_kind: bool = False  # NumPy samples stay NumPy, where `transform_batch` makes NDArrays
+
+
+class _DrawnAhead(NamedTuple):
+    """Programs for more positions than one batch has. Draws depend on nothing else."""
+
+    signature: Hashable
+    key: int
+    positions: range
+    programs: dict[Hashable, Program]
+
+    def covers(self, signature: Hashable, key: int, positions: range) -> bool:
+        own = self.positions
+        is_inside = positions.step == own.step and positions[0] in own and positions[-1] in own
+        return is_inside and key == self.key and signature == self.signature
 
 
 class FusedStep(Step):
@@ -43,16 +61,18 @@ class FusedStep(Step):
         self.delivers = False
         self._touched: dict[tuple[Hashable, ...], dict[Hashable, bool]] = {}
         self._programs: dict[Hashable, dict[Hashable, Program]] = {}
+        self._drawn_ahead: list[_DrawnAhead] = []
 
     def run(self, batch: Batch) -> None:
         tree = batch.split()
         fields = trees.fields(tree)
         touched = self._touched_fields(tuple(fields))
         inputs = {key: pixels_of(fields[key], key, self.label) for key in touched}
-        for key, program in self._programs_for(batch, tuple(fields), inputs).items():
+        programs, first = self._programs_for(batch.task, tuple(fields), inputs)
+        for key, program in programs.items():
             keeps_kind = touched[key] and not self.delivers
             kind = fields[key].kind if keeps_kind else arrays.current_kind()
-            fields[key] = run_program(program, inputs[key], kind)
+            fields[key] = run_program(program, inputs[key], kind, first)
         batch.data = trees.with_fields(tree, fields)
 
     def lines(self) -> list[Line]:
@@ -73,15 +93,45 @@ class FusedStep(Step):
         return touched
 
     def _programs_for(
-        self, batch: Batch, keys: tuple[Hashable, ...], inputs: dict[Hashable, Pixels]
-    ) -> dict[Hashable, Program]:
-        signature: Any = (keys, *[(pixels.shape, pixels.dtype) for pixels in inputs.values()])
+        self, task: Task, keys: tuple[Hashable, ...], inputs: dict[Hashable, Pixels]
+    ) -> tuple[dict[Hashable, Program], int]:
+        """A program for each field, and which of its samples is the first of this batch."""
+        signature = (keys, *[(pixels.shape, pixels.dtype) for pixels in inputs.values()])
         try:
-            return self._programs[signature]
+            return self._programs[signature], 0
         except TypeError:  # sizes that differ between samples are arrays, and have no hash
-            signature = None
+            return self._compile(task, keys, inputs)[0], 0
         except KeyError:
             pass
+        positions = task.positions
+        if task.cursor_after and isinstance(positions, range):
+            for drawn in self._drawn_ahead:
+                if drawn.covers(signature, task.key, positions):
+                    return drawn.programs, drawn.positions.index(positions.start)
+            # Only where the last batch looked the same, so that the next ones are likely to.
+            is_steady = self._drawn_ahead and self._drawn_ahead[0].signature == signature
+            if is_steady and 2 * len(task) <= _DRAWN_AHEAD:
+                positions = range(
+                    positions.start, positions.start + _DRAWN_AHEAD * positions.step, positions.step
+                )
+        wider = task if positions is task.positions else Task(positions, positions, task.key)
+        try:
+            programs, has_drawn = self._compile(wider, keys, inputs)
+        except RowProblem:  # its row may lie in a later batch
+            return self._compile(task, keys, inputs)[0], 0
+        if not has_drawn and len(self._programs) < _MOST_PROGRAMS:
+            self._programs[signature] = programs
+        elif not all(program.is_uniform for program in programs.values()):
+            return programs if wider is task else self._compile(task, keys, inputs)[0], 0
+        elif task.cursor_after and isinstance(positions, range):
+            drawn = _DrawnAhead(signature, task.key, positions, programs)
+            self._drawn_ahead = [drawn, *self._drawn_ahead[:1]]
+        return programs, 0
+
+    def _compile(
+        self, task: Task, keys: tuple[Hashable, ...], inputs: dict[Hashable, Pixels]
+    ) -> tuple[dict[Hashable, Program], bool]:
+        """The programs, and whether they depend on draws."""
         chains = {key: Chain(pixels.shape, pixels.dtype) for key, pixels in inputs.items()}
         has_drawn = False
         for use in self.uses:
@@ -90,13 +140,10 @@ class FusedStep(Step):
                 require_matching(chains[images[0]], chains[key])
             for key in images + masks:
                 chains[key].is_mask = key in masks
-                rng = batch.draws(use.place)
+                rng = Draws(task, use.place)
                 use.transform._join(chains[key], rng)
                 has_drawn |= rng._counter > 0
-        programs = {key: chain.finish() for key, chain in chains.items()}
-        if signature is not None and not has_drawn and len(self._programs) < _MOST_PROGRAMS:
-            self._programs[signature] = programs
-        return programs
+        return {key: chain.finish() for key, chain in chains.items()}, has_drawn
 
 
 def column_of(field: trees.Tree, key: Hashable, culprit: str) -> Column:
@@ -112,7 +159,7 @@ def pixels_of(field: trees.Tree, key: Hashable, culprit: str) -> Pixels:
     return pixels
 
 
-def run_program(program: Program, pixels: Pixels, kind: Kind) -> Column:
+def run_program(program: Program, pixels: Pixels, kind: Kind, first: int = 0) -> Column:
     if not arrays.supports(program.dtype):
         kind = Kind.NUMPY  # for a later step to convert, or for collation to refuse
     if not program.is_uniform:
@@ -120,10 +167,10 @@ def run_program(program: Program, pixels: Pixels, kind: Kind) -> Column:
     shape: Any = (len(pixels.rows), *program.shape)
     if kind is Kind.NUMPY:
         result = np.empty(shape, program.dtype)
-        program.run(pixels, result.ctypes.data)
+        program.run(pixels, result.ctypes.data, first)
         return Rows(result, None, kind)
     array, address = arrays.allocate(shape, program.dtype, kind)
-    program.run(pixels, address)
+    program.run(pixels, address, first)
     return Finished(array)
 
 
