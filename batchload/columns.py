@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import collections
 import numbers
-from typing import Any, Hashable, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, Hashable, NamedTuple, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Pixels(NamedTuple):
     shape: Shape
     dtype: np.dtype
     owner: object  # keeps the memory alive
+    # For samples that are decoded on demand: given i and how many of its rows are read, returns
+    # sample i until the next call, or None if it is at its address.
+    load: Callable[[int, int], np.ndarray | None] | None = None
 
 
 class Column(abc.ABC):
@@ -96,7 +99,11 @@ class Rows(Column):
     def pixels(self) -> Pixels:
         array, rows = self.array, self.indices
         if not (array.flags.aligned and array.dtype.isnative and array[:1].flags.c_contiguous):
-            array, rows = np.require(self.stacked(), array.dtype.newbyteorder("="), "CA"), None
+            arrays.require_room((len(self), *array.shape[1:]))
+            array, rows = (
+                np.require(self.stacked(), array.dtype.newbyteorder("="), ["C", "A"]),
+                None,
+            )
         if rows is None:
             rows = np.arange(len(array), dtype=np.int64)
         return Pixels(
@@ -105,6 +112,7 @@ class Rows(Column):
 
     def deliver(self, kind: Kind) -> Any:
         array, indices = self.array, self.indices
+        arrays.require_room((len(self), *array.shape[1:]))
         # `take` would first copy the whole of an array that is strided or unaligned.
         direct = array.flags.c_contiguous and array.flags.aligned and arrays.supports(array.dtype)
         if indices is None or not direct:
@@ -193,15 +201,19 @@ class Items(Column):
         if len({value.shape for value in values}) == 1 and self.kind is Kind.NUMPY:
             return Rows(np.asarray(values), None, self.kind).pixels()
         _require_one_dtype(values)
-        values = [np.require(value, value.dtype.newbyteorder("="), "CA") for value in values]
+        values = [np.require(value, value.dtype.newbyteorder("="), ["C", "A"]) for value in values]
         addresses = np.array([value.ctypes.data for value in values], np.int64)
         shape = common_shape([value.shape for value in values])
         return Pixels(0, 1, addresses, shape, values[0].dtype, values)
 
     def deliver(self, kind: Kind) -> Any:
         first = self.values[0]
-        if _is_text(first):
-            require_same(list(map(_is_text, self.values)), "holds text where others do not")
+        if any(map(_is_text, self.values if isinstance(first, list) else [first])):
+            held = [
+                "text" if _is_text(value) or _is_empty_list(value) else "no text"
+                for value in self.values
+            ]
+            require_same(held, "holds {}, but the batch holds {}")
             return list(self.values)
         if arrays.is_mxnet(first) and all(map(arrays.is_mxnet, self.values)):
             _require_one_shape(self.values)
@@ -238,6 +250,10 @@ def _is_text(value: object) -> bool:
     if isinstance(value, list):
         return bool(value) and _is_text(value[0])
     return isinstance(value, (str, bytes))
+
+
+def _is_empty_list(value: object) -> bool:
+    return isinstance(value, list) and not value
 
 
 def _numeric(row: int, value: Any) -> np.ndarray:

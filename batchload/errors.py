@@ -29,6 +29,9 @@ def with_origin(error: Exception, origin: str) -> Exception:
         replacement = RuntimeError(f"StopIteration was raised ({origin})")
         replacement.__cause__ = error
         return replacement
+    if isinstance(error, OSError) and isinstance(error.strerror, str):
+        error.strerror += f" ({origin})"  # its message is made of this, and not of its args
+        return error
     message = str(error)
     if message.endswith(f"({origin})"):
         return error

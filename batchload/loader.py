@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import time
 import weakref
 from typing import Any, Callable, Iterator
@@ -151,6 +152,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         self.__substitutes = shard is not None and even_shards and self.__settings.skips
         self.__ctx = options.contexts(ctx)
         self.__progress = progress
+        self.__prefetcher = os.getpid()
         self.__plan: Plan | None = None
         self.__executor: Executor | None = None
         self.__epochs: weakref.WeakSet[Epoch] = weakref.WeakSet()
@@ -167,6 +169,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         asked = time.perf_counter()
+        if self.__prefetcher != os.getpid():  # a fork leaves the threads behind
+            self.clean()
         epoch, self._iter = self._iter or self.__begin(), None
         self.__schedule.reading(epoch.order)
         self.errors = []
@@ -188,7 +192,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     def refresh(self) -> None:
         """Start to prefetch the next epoch, from the dataset as it is now."""
         self.clean()
-        self._iter = self.__begin()
+        self._iter, self.__prefetcher = self.__begin(), os.getpid()
 
     def clean(self) -> None:
         """Drop what was prefetched for the next epoch."""
@@ -205,7 +209,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`. Without this, epochs count up from 0."""
         epoch = options.whole("epoch", epoch, 0)
-        self.clean()
+        if epoch != self.__schedule.next_epoch:
+            self.clean()
         self.__schedule.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -254,7 +259,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             or not executor.is_usable
             or settings != self.__settings
         ):
-            executor = Executor(plan.ahead, plan.rest, plan.is_slow, settings)
+            executor = Executor(plan.ahead, plan.rest, settings)
+        executor.expect(is_slow=plan.source.is_slow)
         self.__plan, self.__executor, self.__settings = plan, executor, settings
         return plan, executor
 
@@ -265,7 +271,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             # The user's batch functions must see the parameters of the step that is about to run.
             places_ahead=self.__ctx is not None and not plan.rest,
             max_errors=self.__max_errors,
-            substitutes_among=len(self._dataset) if self.__substitutes else None,
+            substitutes=self.__substitutes,
         )
         epoch = Epoch(self.__schedule.begin(self._batch_sampler), executor, delivery)
         self.__epochs.add(epoch)
@@ -278,7 +284,8 @@ def _batch_sampler(
     if batch_sampler is not None:
         if batch_size is not None or shuffle or sampler is not None or last_batch is not None:
             raise ValueError(
-                "batch_size, shuffle, sampler and last_batch must not be specified with a batch_sampler"
+                "batch_size, shuffle, sampler and last_batch must not be specified with a "
+                "batch_sampler"
             )
         return options.iterable("batch_sampler", batch_sampler)
     if batch_size is None:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import difflib
-import numbers
 import re
 from typing import Any, Sequence
+
+import numpy as np
 
 from batchload.bridge import devices
 from batchload.sampling.order import Shard
 
+_REAL = (int, float, np.integer, np.floating)
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def whole(name: str, value: Any, low: int | None = None) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not float(value).is_integer()
-    ):
+    if isinstance(value, bool) or not isinstance(value, _REAL) or not float(value).is_integer():
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if low is not None and value < low:
         raise ValueError(f"{name} must be at least {low}, not {value!r}")
@@ -38,7 +36,7 @@ def choice(name: str, value: Any, allowed: Sequence[Any]) -> Any:
 
 
 def seconds(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not value > 0:
+    if not isinstance(value, _REAL) or not value > 0:
         raise ValueError(f"{name} must be a positive number of seconds, not {value!r}")
     return float(value)
 
@@ -47,11 +45,7 @@ def byte_count(name: str, value: Any) -> int | None:
     """Bytes, from a number or from text such as "4GB" or "1.5 GiB"."""
     if value is None:
         return None
-    if (
-        isinstance(value, numbers.Real)
-        and not isinstance(value, bool)
-        and 0 <= value < float("inf")
-    ):
+    if isinstance(value, _REAL) and not isinstance(value, bool) and 0 <= value < float("inf"):
         return int(value)
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt]?)(i?)b?\s*", str(value).lower())
     if match is None:

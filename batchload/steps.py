@@ -7,7 +7,7 @@ import numbers
 import threading
 import time
 import traceback
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 from batchload import trees
 from batchload.bridge import arrays, profiler
@@ -26,7 +26,7 @@ class Timing(NamedTuple):
 class SampleError(NamedTuple):
     """A sample that ``on_error="skip"`` left out: its index in the dataset, and the exception."""
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     error: Exception
 
 
@@ -54,7 +54,7 @@ class Batch:
         self.venue = venue  # where the user's code runs, if not simply here and now
         # By position, where bad samples are to be left out and not raised.
         self.failures: dict[int, SampleError] | None = {} if skips else None
-        self.origins: dict[int, Any] = {}  # by position: the file or record, where there is one
+        self.origins: Mapping[int, str] = {}  # by position: the file or record, where there is one
         self.result: Any = None  # what the user gets, once a step has made it
         self.container: type = list  # for the fields; a batchify_fn may prefer a tuple
         self.timings: list[Timing] = []
@@ -93,7 +93,7 @@ class Batch:
         return f"samples {shown}" + (f" and {len(self) - most} more" if len(self) > most else "")
 
     def fail(self, row: int, error: Exception, culprit: str) -> None:
-        """Raise what the user's code or a file did wrong on one sample, or note it to be skipped."""
+        """Raise what went wrong with one sample, or note that it is to be skipped."""
         error = with_origin(error, f"in {culprit}, on {self.name(row)}")
         if self.failures is None:
             raise error
@@ -169,6 +169,8 @@ def run_step(step: Step, batch: Batch) -> None:
             batch.venue(step, batch)
     except RowProblem as problem:
         raise problem.error_type(f"{batch.name(problem.row)} {problem.text}") from None
+    if batch.failures:
+        batch.drop_failed()
 
 
 def run_steps(steps: Sequence[Step], batch: Batch) -> Batch:

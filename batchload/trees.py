@@ -9,6 +9,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
+from batchload.bridge.sample_list import SampleList
 from batchload.columns import Column, Finished, Items, require_same
 
 Tree = Any  # a Column, or a tuple or dict of trees
@@ -106,7 +107,7 @@ def with_fields(tree: Tree, new_fields: dict[Hashable, Tree]) -> Tree:
 
 
 def _holds_fields(values: list[Any]) -> bool:
-    return any(
+    return not isinstance(values, SampleList) and any(
         isinstance(value, (np.ndarray, tuple, dict)) or arrays.is_mxnet(value) for value in values
     )
 

@@ -7,8 +7,9 @@ from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
 
-from batchload import trees
+from batchload import batchify, trees
 from batchload.bridge import arrays
+from batchload.bridge.sample_list import SampleList
 from batchload.columns import Column, Finished, Items, Rows
 from batchload.errors import RowProblem, with_origin
 from batchload.naming import location_of, name_of
@@ -85,7 +86,6 @@ class SampleStep(Step):
             except Exception as error:
                 batch.fail(row, error, self.label)
         batch.data = Items(results)
-        batch.drop_failed()
 
     def lines(self) -> list[Line]:
         return [_per_sample_line(call.function, call.reason) for call in self.calls]
@@ -94,16 +94,17 @@ class SampleStep(Step):
 class BatchifyStep(Step):
     """The user's `batchify_fn`, on the list of samples."""
 
-    code = Code.PER_SAMPLE
+    place = -2  # it is no part of the dataset, and must not move the places of what is
 
-    def __init__(self, function: Callable[[list[Any]], Any], place: int, is_last: bool) -> None:
+    def __init__(self, function: Callable[[list[Any]], Any], is_last: bool) -> None:
         self.function = function
-        self.place = place
         self.is_last = is_last
+        self.code = Code.OURS if batchify._is_built_in(function) else Code.PER_SAMPLE
         self.label = name_of(function)
 
     def run(self, batch: Batch) -> None:
-        result = call_on_batch(self.function, batch, batch.samples())
+        arguments = self.function, batch.data, len(batch)
+        result = call_on_batch(batchify._join, batch, *arguments, culprit=self.function)
         if self.is_last:
             batch.data, batch.result = None, result
         else:
@@ -111,6 +112,8 @@ class BatchifyStep(Step):
             batch.container = tuple if isinstance(result, tuple) else list
 
     def lines(self) -> list[Line]:
+        if self.code is Code.OURS:
+            return [Line(self.label, "batched", "writes each sample once, into the result")]
         return [_per_sample_line(self.function, "a batchify_fn takes its samples one by one")]
 
 
@@ -161,7 +164,7 @@ class FunctionStep(Step):
 
     def _column(self, value: Any) -> Column:
         if isinstance(value, list):
-            return Items(value)
+            return Finished(value) if isinstance(value, SampleList) else Items(value)
         if not (isinstance(value, np.ndarray) or arrays.is_mxnet(value)) or value.ndim == 0:
             what = "a scalar" if hasattr(value, "ndim") else type(value).__name__
             raise TypeError(
@@ -176,11 +179,17 @@ class FunctionStep(Step):
         return Items(value) if isinstance(value, list) else Finished(value)
 
 
-def call_on_batch(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
+def call_on_batch(
+    function: Callable[..., Any], batch: Batch, *arguments: Any, culprit: Any = None
+) -> Any:
     try:
         return function(*arguments)
+    except RowProblem:  # which knows its sample better
+        raise
     except Exception as error:
-        failure = with_origin(error, f"in {name_of(function)}, on {batch.names()}")
+        failure = with_origin(
+            error, f"in {name_of(function if culprit is None else culprit)}, on {batch.names()}"
+        )
     raise failure
 
 
@@ -207,4 +216,6 @@ def _per_sample_line(function: Callable[..., Any], reason: str) -> Line:
 def _snapshot(sample: Any) -> Any:
     if type(sample) is tuple:
         return tuple(map(_snapshot, sample))
+    if type(sample) is dict:
+        return {key: _snapshot(value) for key, value in sample.items()}
     return sample.copy() if isinstance(sample, np.ndarray) or arrays.is_mxnet(sample) else sample

@@ -233,7 +233,7 @@ class _Memory:
 
 @functools.lru_cache(maxsize=None)
 def _madvise() -> Any:
-    function = ctypes.PyDLL(None).madvise  # type: ignore[arg-type]
+    function = ctypes.PyDLL(None).madvise
     function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     return function
 

@@ -36,15 +36,14 @@ class Settings(NamedTuple):
 class Executor:
     """Runs `ahead` on threads where that pays, which pass the user's code on to any processes."""
 
-    def __init__(
-        self, ahead: Sequence[Step], rest: Sequence[Step], is_slow: bool, settings: Settings
-    ) -> None:
+    def __init__(self, ahead: Sequence[Step], rest: Sequence[Step], settings: Settings) -> None:
         self._ahead, self._rest, self._settings = ahead, rest, settings
         self._caller: Venue | None = venues.seeded_caller if settings.is_seeded else None
         self._worker: Venue = venues.unasked_thread
         self._pool: Pool | None = None
         self._times: list[float] | None = None  # of the first batches, while it is undecided
-        self._has_started = False
+        self._has_started = self._chooses = False
+        self._was_slow = True
         self.prefetch = settings.prefetch if settings.num_workers else 0
         self.patience = settings.timeout
         self.thread_count = 0
@@ -59,7 +58,7 @@ class Executor:
             self._start_pool(users_code)
         else:
             self.thread_count = min(workers, usable_cores())
-            self._times = [] if backend == "auto" and not is_slow else None
+            self._chooses = backend == "auto"
 
     @property
     def wants_threads(self) -> bool:
@@ -68,6 +67,12 @@ class Executor:
     @property
     def is_usable(self) -> bool:
         return self._pool is None or self._pool.is_usable
+
+    def expect(self, is_slow: bool) -> None:
+        """Under "auto", a source that is not known to be slow has to prove it by its times."""
+        if self._chooses and is_slow != self._was_slow:
+            self.thread_count = min(self._settings.num_workers, usable_cores())
+            self._was_slow, self._times = is_slow, None if is_slow else []
 
     def load_here(self, task: Task) -> Batch:
         """The steps that may run ahead, in the calling thread."""
@@ -115,11 +120,12 @@ class Executor:
             self._pool.close()
 
     def _start_pool(self, users_code: list[Step]) -> None:
-        from batchload.execution.processes.pool import Pool
+        from batchload.execution.processes.pool import Pool, in_trips
 
         settings = self._settings
         fallbacks = [spare for step in self._ahead for spare in step.fallbacks()]
         self._pool = Pool(users_code, fallbacks, settings)
+        self._ahead = in_trips(self._ahead)
         # One more than the workers, so that none idles while its last batch is finished off.
         self.thread_count = self._pool.size + 1
         # The pool times its workers itself; this only ends a wait for anything else.

@@ -46,8 +46,9 @@ class Feed:
         if self._threads is None:
             return executor.load_here(job.argument)
         if not job.wait(executor.patience):
+            names = Batch(job.argument).names(len(job.argument))
             raise multiprocessing.TimeoutError(
-                f"no batch came within {executor.patience:g} s for {Batch(job.argument).names(64)}; "
+                f"no batch came within {executor.patience:g} s for {names}; "
                 f"raise timeout= if the work is just slow. The thread is here:\n{job.stack()}"
             )
         if job.error is not None:

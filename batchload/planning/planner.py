@@ -7,15 +7,17 @@ from typing import Any, Callable
 
 from batchload import trees
 from batchload.bridge.arrays import Kind
-from batchload.planning import screening
-from batchload.planning.unwrap import Pipeline, Stage, unwrap
+from batchload.planning import files, screening, sharing
+from batchload.planning.unwrap import Stage, unwrap
 from batchload.planning.vectorised import VectorisedStep, raise_unbatched
 from batchload.sampling.task import Task
-from batchload.sources.base import IndexSource
+from batchload.sources.base import IndexSource, Source
+from batchload.sources.photo_column import Decode
+from batchload.sources.photos import PhotoSource
 from batchload.steps import Batch, Code, Deliver, Line, Step, run_steps
 from batchload.transforms.assembly import assemble
 from batchload.transforms.base import Transform, runs_as_defined
-from batchload.transforms.fused import Use
+from batchload.transforms.fused import FusedStep, Use
 from batchload.user_steps import BatchifyStep, Passing, SampleCall, SampleStep
 
 _PROBED_SAMPLES = 4
@@ -25,75 +27,102 @@ _AS_WRITTEN = "vectorize=False"
 class Plan:
     """The steps for a batch: those that may run `ahead` of the training loop, and the `rest`."""
 
-    def __init__(self, steps: list[Step], parts: list[Any]) -> None:
-        self.steps = steps
+    def __init__(self, source: Source, steps: list[Step], parts: list[Any]) -> None:
+        self.source = source
         self.ahead = list(itertools.takewhile(lambda step: step.code is not Code.PER_BATCH, steps))
         self.rest = steps[len(self.ahead) :]
-        self.is_slow = getattr(steps[0], "is_slow", False)
         self._parts = parts
 
     def lines(self) -> list[Line]:
-        return [line for step in self.steps for line in step.lines()]
+        return [line for step in self.ahead + self.rest for line in step.lines()]
 
-    def is_made_of(self, parts: list[Any]) -> bool:
-        return len(parts) == len(self._parts) and all(
-            new is old or (type(new) in (str, int) and new == old)
-            for new, old in zip(parts, self._parts)
+    def still_fits(self, parts: list[Any]) -> bool:
+        return (
+            len(parts) == len(self._parts)
+            and all(map(_is_same_part, parts, self._parts))
+            and self.source.is_current
         )
 
 
 def plan_for(
     dataset: Any,
-    batchify: Callable[..., Any] | None,
+    batchify_fn: Callable[..., Any] | None,
     vectorize: Any,
     cache: int | None,
     previous: Plan | None,
 ) -> Plan:
     """The plan for the dataset as it is now, which is `previous` if nothing has changed."""
-    pipeline = unwrap(dataset, splits_composes=vectorize is not False)
-    parts = [*pipeline.parts, batchify]
-    if previous is not None and previous.is_made_of(parts):
+    source, stages, parts = unwrap(dataset, splits_composes=vectorize is not False)
+    parts.append(batchify_fn)
+    if previous is not None and previous.still_fits(parts):
         return previous
-    plan = Plan(_Planner(pipeline, dataset, vectorize).steps_with(batchify), parts)
+    if cache and isinstance(source, PhotoSource):
+        front = files.fixed_resize(stages[0]) if stages and vectorize is not False else None
+        # A batchify_fn that comes before the resize has to see the images without it.
+        if batchify_fn is not None and not _last_per_sample(stages):
+            front = None
+        source.cache(cache, front)
+        stages = stages[front is not None :]
+    probe = _Probe(0 if isinstance(source, IndexSource) else len(dataset))
+    plan = Plan(source, _Planner(source, probe, vectorize).steps(stages, batchify_fn), parts)
     if vectorize == "require":
         raise_unbatched(plan.lines())
     return plan
 
 
+class _Probe:
+    """A few real samples, for as long as no code of the user's is in the way of reading them."""
+
+    def __init__(self, length: int) -> None:
+        first = range(min(length, _PROBED_SAMPLES))
+        self._batch = Batch(Task(first, first, key=0), skips=True) if first else None
+        self._pending: list[Step] = []
+
+    def follow(self, step: Step) -> None:
+        self._pending.append(step)
+        if step.code is not Code.OURS:
+            self._batch = None
+
+    def batch(self) -> Batch | None:
+        """The samples after the steps so far, which run only now that someone asks."""
+        steps, self._pending = self._pending, []
+        if self._batch is not None:
+            try:
+                self._batch = run_steps(steps, self._batch) or None
+            except Exception:  # a bad sample is reported when its batch is loaded
+                self._batch = None
+        return self._batch
+
+
 class _Planner:
-    def __init__(self, pipeline: Pipeline, dataset: Any, vectorize: Any) -> None:
-        self._pipeline = pipeline
+    def __init__(self, source: Source, probe: _Probe, vectorize: Any) -> None:
+        self._probe = probe
         self._vectorize = vectorize
         self._steps: list[Step] = []
-        # A few real samples, carried along for as long as no code of the user's is in the way.
-        self._probe: Batch | None = None
-        if not isinstance(pipeline.source, IndexSource):
-            first = range(min(len(dataset), _PROBED_SAMPLES))
-            self._probe = Batch(Task(first, first, key=0), skips=True) if first else None
-        self._unprobed: list[Step] = []
-        self._add(pipeline.source)
+        self._owes_decoding = False
+        self._add(source)
+        self._owes_decoding = isinstance(source, PhotoSource)
 
-    def steps_with(self, batchify: Callable[..., Any] | None) -> list[Step]:
-        stages = self._pipeline.stages
-        per_sample = [at + 1 for at, stage in enumerate(stages) if not isinstance(stage, Use)]
-        collated = max(per_sample, default=0) if batchify is not None else len(stages)
-        self._add_stages(stages[:collated], is_last=batchify is None)
-        if batchify is not None:
-            is_last = collated == len(stages)
-            self._add(_batchify_step(batchify, is_last))
-            if is_last and isinstance(self._steps[-1], BatchifyStep):
+    def steps(self, stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> list[Step]:
+        if batchify_fn is not None:
+            collated = _last_per_sample(stages)
+            self._add_stages(stages[:collated], is_last=False)
+            stages = stages[collated:]
+            self._add(BatchifyStep(batchify_fn, is_last=not stages))
+            if not stages:
                 return self._steps
-            self._add_stages(stages[collated:], is_last=True)
-        return [*self._steps, Deliver()]
+        self._add_stages(stages, is_last=True)
+        self._add(Deliver())
+        return self._steps
 
     def _add_stages(self, stages: list[Stage], is_last: bool) -> None:
-        stages = [self._own_transform(stage) for stage in stages]
-        groups = [(cls, list(group)) for cls, group in itertools.groupby(stages, type)]
+        grouped = itertools.groupby(map(self._own_transform, stages), type)
+        groups: list[tuple[type, list[Any]]] = [(cls, list(group)) for cls, group in grouped]
         for number, (cls, group) in enumerate(groups, 1):
             if cls is SampleCall:
-                self._add_calls(group, is_last and number == len(groups))  # type: ignore[arg-type]
+                self._add_calls(group, is_last and number == len(groups))
             else:
-                for step in assemble(group) if cls is Use else group:  # type: ignore[arg-type]
+                for step in assemble(group) if cls is Use else group:
                     self._add(step)
 
     def _own_transform(self, stage: Stage) -> Stage:
@@ -109,58 +138,58 @@ class _Planner:
         return stage
 
     def _add_calls(self, calls: list[SampleCall], is_last: bool) -> None:
+        calls = sharing.kept_in_order(calls)
         opaque: list[SampleCall] = []
         while calls:
-            count, reason = self._batchable(calls, is_after_opaque=bool(opaque))
-            if count:
+            probe = None if opaque else self._probe.batch()
+            step, count, reason = self._batched_front(calls, probe, is_last)
+            if step is not None:
                 if opaque:
                     self._add(SampleStep(opaque, snapshots=True))
-                step, opaque = self._vectorised(calls[:count]), []
-                step.delivers = is_last and count == len(calls)
                 self._add(step)
-                if self._probed(up_to_last=True):
-                    step.version_for(self._probe)  # type: ignore[arg-type]
+                opaque = []
             if count < len(calls):
                 opaque.append(calls[count]._replace(reason=reason))
             calls = calls[count + 1 :]
         if opaque:
             self._add(SampleStep(opaque))
 
-    def _batchable(self, calls: list[SampleCall], is_after_opaque: bool) -> tuple[int, str]:
-        """How many of the calls can run batched, and why the next one cannot."""
+    def _batched_front(
+        self, calls: list[SampleCall], probe: Batch | None, is_last: bool
+    ) -> tuple[Step | None, int, str]:
+        """The step for the first calls that can run batched, their number, and why no more can."""
         if self._vectorize is False:
-            return 0, calls[0].reason or _AS_WRITTEN
-        if not is_after_opaque and self._probed():
-            version = self._vectorised(calls).version_for(self._probe)  # type: ignore[arg-type]
-            return version.count, version.reason
-        for count, call in enumerate(calls):
-            if reason := screening.objection(call):
-                return count, reason
-        return len(calls), ""
-
-    def _vectorised(self, calls: list[SampleCall]) -> VectorisedStep:
-        return VectorisedStep([SampleStep([call]) for call in calls], self._vectorize == "require")
+            return None, 0, calls[0].reason or _AS_WRITTEN
+        step = VectorisedStep([SampleStep([call]) for call in calls], self._vectorize == "require")
+        step.delivers = is_last
+        if probe is None:
+            objections = enumerate(map(screening.objection, calls))
+            count, reason = next((each for each in objections if each[1]), (len(calls), ""))
+        else:
+            version = step.version_for(probe)
+            count, reason = version.count, version.reason
+        if count == len(calls):
+            return step, count, reason
+        front = self._batched_front(calls[:count], probe, False)[0] if count else None
+        return front, count, reason
 
     def _add(self, step: Step) -> None:
-        if step.code is Code.PER_SAMPLE and self._probed():
-            columns = trees.leaves(trees.opened(self._probe.data))  # type: ignore[union-attr]
+        if self._owes_decoding and not isinstance(step, (FusedStep, VectorisedStep)):
+            self._owes_decoding = False
+            self._add(Decode())
+        if step.code is Code.PER_SAMPLE and (probe := self._probe.batch()) is not None:
+            columns = trees.leaves(trees.opened(probe.data))
             step.gets_mxnet = any(column.kind is not Kind.NUMPY for column in columns)
-        if step.code is not Code.OURS:
-            self._probe = None
+        elif step.code is Code.PER_SAMPLE:
+            step.gets_mxnet = any(isinstance(earlier, FusedStep) for earlier in self._steps)
         self._steps.append(step)
-        self._unprobed.append(step)
-
-    def _probed(self, up_to_last: bool = False) -> bool:
-        """Bring the probe up to date, if there is one. It is run only where it is needed."""
-        count = len(self._unprobed) - up_to_last
-        steps, self._unprobed = self._unprobed[:count], self._unprobed[count:]
-        if self._probe is not None:
-            try:
-                self._probe = run_steps(steps, self._probe) or None
-            except Exception:  # a bad sample is reported when its batch is loaded
-                self._probe = None
-        return self._probe is not None
+        self._probe.follow(step)
 
 
-def _batchify_step(function: Callable[..., Any], is_last: bool) -> Step:
-    return BatchifyStep(function, place=-2, is_last=is_last)
+def _last_per_sample(stages: list[Stage]) -> int:
+    """How many stages come before a `batchify_fn`."""
+    return max((at for at, stage in enumerate(stages, 1) if not isinstance(stage, Use)), default=0)
+
+
+def _is_same_part(new: Any, old: Any) -> bool:
+    return new is old or (type(new) in (str, int) and type(old) is type(new) and new == old)

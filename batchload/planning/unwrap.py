@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from batchload.bridge import gluon_data
-from batchload.planning import stock
+from batchload.planning import files, stock
 from batchload.planning.declared import BatchTransformed
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
@@ -48,7 +48,8 @@ def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
             stages += attachment._uses(_next_place(stages))
             pipeline.parts.extend((attachment, repr(stock.fingerprint(attachment._function))))
         else:
-            calls = _calls(*attachment, _next_place(stages), splits_composes)
+            function, passing = attachment
+            calls = _calls(function, passing, _next_place(stages), splits_composes)
             stages += calls
             pipeline.parts.extend(part for call in calls for part in (call.function, call.passing))
     pipeline.parts.extend(reorderings)
@@ -73,6 +74,11 @@ def _innermost(
                 name, reorderings, tuple(field for field in fields if field is not None)
             )
             return Pipeline(source, [], list(layer.fields))
+    found = files.source_for(dataset, reorderings)
+    if found is not None:
+        if found.function is not None:
+            attached.append((found.function, Passing.SPREAD))
+        return Pipeline(found.source, [], found.parts)
     values = layer.inner if isinstance(layer, gluon_data.Wrapped) else dataset
     field = Field.of(values)
     if field is not None:
@@ -84,7 +90,7 @@ def _innermost(
 
 def _next_place(stages: list[Stage]) -> int:
     """Places count the transforms alone, so that draws do not depend on the kind of dataset."""
-    return sum(not isinstance(stage, GetItemsStep) and stage.place >= 0 for stage in stages)
+    return sum(stage.place >= 0 for stage in stages)
 
 
 def _calls(

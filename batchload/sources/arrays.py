@@ -66,7 +66,7 @@ class _MxnetField(_NumpyField):
         self._look(arrays.ready_address(owner))
 
     def gather(self, rows: np.ndarray) -> Column:
-        # An operator that the user queued since the last batch may be writing, or may have moved it.
+        # An operator queued since the last batch may still be writing, or may have moved it.
         address = arrays.ready_address(self._owner)
         if address != self._address:
             self._look(address)

@@ -17,7 +17,16 @@ class Source(Step):
     """Reads the samples of a task, through any `take`, `shard`, `sample` and `filter`."""
 
     label = "read"
-    is_slow = False  # known to be worth threads, before anything was timed
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it is known to be worth threads, before anything is timed."""
+        return False
+
+    @property
+    def is_current(self) -> bool:
+        """Whether what it has noted about the dataset is still true."""
+        return True
 
     def __init__(self, name: str, reorderings: Sequence[Sequence[Any]]) -> None:
         self.name = name
@@ -47,9 +56,9 @@ class IndexSource(Source):
 
 def checked_rows(indices: Indices, length: int) -> np.ndarray:
     """The indices as int64 in [0, length). Every index passes here before it becomes an address."""
-    if not isinstance(indices, (range, np.ndarray)):
-        if not all(issubclass(cls, (int, np.integer)) for cls in set(map(type, indices))):
-            indices = [_integer(row, index) for row, index in enumerate(indices)]
+    types = () if isinstance(indices, (range, np.ndarray)) else set(map(type, indices))
+    if not all(issubclass(cls, (int, np.integer)) for cls in types):
+        indices = [_integer(row, index) for row, index in enumerate(indices)]
     rows = as_array(indices)
     # As unsigned numbers, negative ones are too large too.
     if rows.dtype == np.int64 and rows.view(np.uint64).max() < length:

@@ -28,6 +28,7 @@ class GetItemsStep(Step):
     """Takes the fields of the batch (an array, or a tuple or dict of them) or a list of samples."""
 
     code = Code.PER_SAMPLE
+    place = -1  # as for `__getitem__`: before the first transform
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -80,8 +81,8 @@ class GetItemsStep(Step):
         kind = arrays.kind_of(value)
         if kind is None or not value.ndim:
             raise TypeError(
-                f"{self.label} returned {type(value).__name__}; it must return an array, a tuple or "
-                "dict of arrays, or a list of samples"
+                f"{self.label} returned {type(value).__name__}; it must return an array, a tuple "
+                "or dict of arrays, or a list of samples"
             )
         # Copied, since it may be a view of the dataset or a buffer that is filled again.
         values = np.array(arrays.view(value))

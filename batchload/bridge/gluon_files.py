@@ -1,0 +1,69 @@
+"""Look inside Gluon's file-backed datasets."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from batchload.bridge import arrays
+
+
+class Offsets:
+    """Where item i of an indexed record file begins. It reads the dataset's own tables."""
+
+    def __init__(self, reader: Any) -> None:
+        self._reader = reader
+
+    def __len__(self) -> int:
+        return len(self._reader.keys)
+
+    def __getitem__(self, index: int) -> int:
+        return self._reader.idx[self._reader.keys[index]]
+
+    def __iter__(self) -> Any:
+        return map(self._reader.idx.__getitem__, self._reader.keys)
+
+
+class Records(NamedTuple):
+    path: str
+    offsets: Offsets
+    flag: int | None  # None where the items are the raw records
+    function: Callable[..., Any] | None
+
+
+class Folder(NamedTuple):
+    items: Sequence[tuple[str, Any]]
+    classes: Sequence[str]
+    flag: int
+    function: Callable[..., Any] | None
+
+
+def files_of(dataset: Any) -> Records | Folder | None:
+    from mxnet import recordio
+    from mxnet.gluon.data import RecordFileDataset, vision
+
+    cls = type(dataset)
+    getter = getattr(cls, "__getitem__", None)
+    if getter is vision.ImageFolderDataset.__getitem__:
+        return Folder(dataset.items, dataset.synsets, dataset._flag, dataset._transform)
+    if getter is vision.ImageRecordDataset.__getitem__:
+        # Its call to super() could reach a mixin's method before Gluon's.
+        if super(vision.ImageRecordDataset, cls).__getitem__ is not RecordFileDataset.__getitem__:
+            return None
+        flag, function = dataset._flag, dataset._transform
+    elif getter is RecordFileDataset.__getitem__:
+        flag = function = None
+    else:
+        return None
+    reader = dataset._record
+    is_local_file = type(reader) is recordio.MXIndexedRecordIO and "://" not in str(reader.uri)
+    path = reader.uri.value.decode() if hasattr(reader.uri, "value") else reader.uri
+    return Records(path, Offsets(reader), flag, function) if is_local_file else None
+
+
+def decode_grey(data: bytes) -> np.ndarray:
+    import mxnet as mx
+
+    encoded = arrays.copy_in(np.frombuffer(data, np.uint8), arrays.current_kind())
+    return arrays.view(mx.image.imdecode(encoded, 0))

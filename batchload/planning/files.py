@@ -1,0 +1,78 @@
+"""Give file-backed datasets, Gluon's and ours, their batched source."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from typing import Any, Callable, NamedTuple, Sequence
+
+from batchload import transforms as T
+from batchload.bridge import gluon_files
+from batchload.planning import stock
+from batchload.selection import Selection
+from batchload.sources.base import Source
+from batchload.sources.decoding import Decoding
+from batchload.sources.photo_dataset import PhotoDataset
+from batchload.sources.photos import PhotoSource, RecordSource
+from batchload.sources.recordio import RecordFile
+from batchload.sources.stores import FileStore, RecordStore, Store
+from batchload.transforms.fused import Use
+from batchload.user_steps import Passing, SampleCall
+
+_RANDOM_INTERPOLATION = 10
+
+_warned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class FileSource(NamedTuple):
+    source: Source
+    function: Callable[..., Any] | None  # the dataset's own `transform=`
+    parts: list[Any]
+
+
+def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
+    name = type(dataset).__name__
+    if getattr(type(dataset), "__getitem__", None) is PhotoDataset.__getitem__:
+        store = dataset._store()
+        source = PhotoSource(name, reorderings, store, dataset._decoding)
+        return FileSource(source, dataset._transform, [store.entries])
+    files = gluon_files.files_of(dataset)
+    if files is None or files.flag not in (None, 0, 1):
+        return None
+    if isinstance(files, gluon_files.Folder):
+        _warn_of_hidden(dataset, files.classes)
+        images: Store = FileStore(files.items)
+        parts: list[Any] = [files.items]
+    elif os.path.isfile(files.path):
+        images, parts = RecordStore(RecordFile(files.path), files.offsets), [dataset, files.path]
+        if files.flag is None:
+            return FileSource(RecordSource(name, reorderings, images), None, parts)
+    else:  # moved, or the working folder has changed: only MXNet's open handle still finds it
+        return None
+    source = PhotoSource(name, reorderings, images, Decoding(is_grey=not files.flag))
+    return FileSource(source, files.function, [*parts, files.flag])
+
+
+def fixed_resize(stage: Any) -> T.Resize | None:
+    """The transform, if this stage does nothing but resize the image, always alike."""
+    if isinstance(stage, Use) and stage.selection == Selection():
+        transform = stage.transform
+    elif isinstance(stage, SampleCall) and stage.passing is Passing.FIRST:
+        transform = stock.equivalent(stage.function) or stage.function
+    else:
+        return None
+    is_fixed = type(transform) is T.Resize and transform._interpolation != _RANDOM_INTERPOLATION
+    return transform if is_fixed else None
+
+
+def _warn_of_hidden(dataset: Any, classes: Sequence[str]) -> None:
+    hidden = [name for name in classes if name.startswith(".")]
+    if hidden and dataset not in _warned:
+        _warned.add(dataset)
+        warnings.warn(
+            f"Gluon's ImageFolderDataset counts the hidden folder {hidden[0]} as class "
+            f"{classes.index(hidden[0])}, which shifts the labels after it. They are kept as they "
+            "are; delete the folder or use batchload.datasets.ImageFolderDataset.",
+            stacklevel=2,
+        )

@@ -1,0 +1,106 @@
+"""Read RecordIO files by position, so that threads and forked processes can share one.
+
+A record is one or more parts. A part is the magic number, a word with 3 bits of flag and 29 of
+length, the data, and padding to 4 bytes. The writer splits a record wherever its data holds the
+magic number, and leaves that out.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+import weakref
+from typing import Any, Iterator
+
+import numpy as np
+
+_MAGIC = struct.pack("<I", 0xCED7230A)
+_PART_HEADER = struct.Struct("<4sI")
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_IMAGE_HEADER = struct.Struct("<If16x")  # the number of labels, a single label, two ids
+
+
+class DamagedFile(OSError, ValueError):
+    """A file whose content cannot be what it should be."""
+
+
+class RecordFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        self._seeking = threading.Lock()
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordFile, (self.path,)
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._descriptor)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """The record at `offset` of the file, which has `size` bytes."""
+        parts = [self._read(start, length) for start, length in self._parts(offset, size)]
+        return _MAGIC.join(parts)
+
+    def offsets(self) -> np.ndarray:
+        """Where each record begins, found by walking the file."""
+
+        def walk(size: int) -> Iterator[int]:
+            offset = 0
+            while offset < size:
+                yield offset
+                *_, (start, length) = self._parts(offset, size)
+                offset = start + length + -length % 4
+
+        return np.fromiter(walk(self.status().st_size), np.int64)
+
+    def _parts(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
+        if not 0 <= offset < size:
+            raise DamagedFile(
+                f"offset {offset} is past the end of {self.path} ({size} bytes); the file is "
+                "truncated, or the index belongs to another one"
+            )
+        expected = (_WHOLE, _FIRST)
+        while True:
+            start = offset + _PART_HEADER.size
+            magic, word = _PART_HEADER.unpack(self._read(offset, _PART_HEADER.size))
+            flag, length = word >> 29, word & (1 << 29) - 1
+            if magic != _MAGIC or flag not in expected:
+                raise DamagedFile(
+                    f"no record begins at byte {offset} of {self.path}; the file is damaged, or "
+                    "the index belongs to another one"
+                )
+            if start + length > size:
+                raise self._truncated(offset)
+            yield start, length
+            if flag in (_WHOLE, _LAST):
+                return
+            offset, expected = start + length + -length % 4, (_MIDDLE, _LAST)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        if hasattr(os, "pread"):
+            data = os.pread(self._descriptor, length, offset)
+        else:
+            with self._seeking:
+                os.lseek(self._descriptor, offset, os.SEEK_SET)
+                data = os.read(self._descriptor, length)
+        if len(data) < length:
+            raise self._truncated(offset)
+        return data
+
+    def _truncated(self, offset: int) -> DamagedFile:
+        return DamagedFile(
+            f"{self.path} is truncated: it ends inside the record at byte {offset}; copy it again"
+        )
+
+
+def unpack_image(record: bytes) -> tuple[bytes, Any]:
+    """The encoded image of a record, and its label: a float, or an array of float32."""
+    start = _IMAGE_HEADER.size
+    count, label = _IMAGE_HEADER.unpack_from(record) if len(record) >= start else (0, None)
+    if label is None or start + 4 * count > len(record):
+        raise DamagedFile("the record has no image header; was it written by im2rec or pack_img?")
+    if count:
+        label = np.frombuffer(record, np.float32, count, start).copy()
+    return record[start + 4 * count :], label
