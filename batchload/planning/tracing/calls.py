@@ -88,7 +88,8 @@ class Call(NamedTuple):
         if self.effect is Effect.LAYOUT and any(
             isinstance(value, (str, bytes)) and value not in ("C", "F") for value in values
         ):
-            trace.refuse("depends on the order of an array in memory", "use order='C'")
+            reason = "passes text as an index, or an order that depends on memory"
+            trace.refuse(reason, "use numbers, and order='C'", is_inherent=False)
 
     def _may_trap(self, values: list[Any]) -> bool:
         """MXNet casts a divisor to the array's dtype, and a zero then kills the process."""

@@ -157,6 +157,6 @@ class Sample(Array):
 
 def _may_become(before: Spec, after: Spec) -> bool:
     """Whether a batch can follow the sample from one family of arrays to another."""
-    if not before.shape:  # a batch of NDArrays without axes cannot be told from one of numbers
-        return after.kind is not Kind.LEGACY
+    if not before.shape:  # MXNet gives a number another dtype than it gives an array of them
+        return after.kind in (before.kind, Kind.NUMPY)
     return before.kind in (after.kind, Kind.NUMPY)
