@@ -4,6 +4,11 @@ import re
 import site
 import sys
 import sysconfig
+
+# pip checks python_requires last, when it may have spent minutes compiling NumPy.
+if not (3, 8) <= sys.version_info < (3, 13):
+    sys.exit("batchload needs Python 3.8 to 3.12: MXNet needs NumPy 1, which later Pythons lack.")
+
 from importlib import metadata
 from pathlib import Path
 
@@ -73,7 +78,6 @@ setup(
     packages=find_packages(include=["batchload", "batchload.*"]),
     package_data={"batchload": ["py.typed"], "batchload.cli": ["sample/*"]},
     entry_points={"console_scripts": ["batchload = batchload.cli.main:main"]},
-    # MXNet needs NumPy 1, and Python 3.13 has only NumPy 2.
     python_requires=">=3.8,<3.13",
     install_requires=[
         *([] if has_other_mxnet() else ["mxnet>=1.6"]),

@@ -9,7 +9,7 @@ import venv
 import pytest
 
 import batchload
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_python
 from tests.install.fakes import add_distribution, add_package
 
 
@@ -80,3 +80,10 @@ def test_every_file_of_the_package_is_shipped(target):
     target.setup("build_py", "--build-lib", built)
     assert [path.name for path in built.iterdir()] == ["batchload"]
     assert files(built / "batchload") == files(ROOT / "batchload")
+
+
+def test_a_newer_python_is_refused_at_once():
+    code = "import runpy, sys; sys.version_info = (3, 13, 0); runpy.run_path('setup.py')"
+    result = run_python(code, cwd=ROOT, check=False)
+    assert result.returncode == 1
+    assert "needs Python 3.8 to 3.12" in result.stderr
