@@ -6,7 +6,6 @@ They follow those of GluonNLP and GluonCV, and work under Gluon's loader too. Ar
 
 from __future__ import annotations
 
-import numbers
 from typing import Any, Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -102,7 +101,7 @@ class Pad(_Batchify):
         self._axes = [options.whole("axis", each) for each in axes]
         if not self._axes:
             raise ValueError("axis must name at least one axis; use Stack to pad none")
-        if not isinstance(pad_val, (numbers.Real, np.bool_)):
+        if not isinstance(pad_val, (int, float, np.integer, np.floating, np.bool_)):
             raise TypeError(f"pad_val must be a number, not {pad_val!r}")
         self._pad_val = pad_val
         self._ret_length = ret_length

@@ -21,7 +21,7 @@ def numeric(row: int, value: Any) -> np.ndarray:
             return np.frombuffer(struct.pack(f"{len(value)}q", *value), np.int64)
     if arrays.is_mxnet(value):
         return arrays.view(value)
-    if isinstance(value, (list, tuple)) and not all(map(np.isscalar, value)):
+    if isinstance(value, (list, tuple)) and not _are_numbers(value):
         parts = [numeric(row, part) for part in value]
         if len({part.shape for part in parts}) > 1:
             raise RowProblem(
@@ -36,7 +36,7 @@ def numeric(row: int, value: Any) -> np.ndarray:
 
 
 def stacked(samples: list[Any], dtype: np.dtype | None) -> Any:
-    if all(issubclass(cls, (int, float, np.number, np.bool_)) for cls in set(map(type, samples))):
+    if _are_numbers(samples):
         labels = np.asarray(samples)
         if arrays.supports(labels.dtype):
             result, target = _empty(labels.shape, labels.dtype if dtype is None else dtype)
@@ -89,6 +89,10 @@ def padded(
     return result, shapes[:, axes]
 
 
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(issubclass(cls, (int, float, np.number, np.bool_)) for cls in set(map(type, values)))
+
+
 def _write_padded(place: np.ndarray, value: np.ndarray, axes: Sequence[int], fill: Any) -> None:
     inside = tuple(map(slice, value.shape))
     place[inside] = value
@@ -123,9 +127,11 @@ def _dtype_for(values: list[np.ndarray], asked: np.dtype | None) -> np.dtype:
 
 def _require_fit(fill: Any, dtype: np.dtype) -> None:
     if dtype.kind == "f":
-        return
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if not (low <= fill <= high and fill == int(fill)):
+        fits = not float(np.finfo(dtype).max) < abs(fill) < np.inf
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fits = low <= fill <= high and fill == int(fill)
+    if not fits:
         raise ValueError(f"pad_val={fill!r} does not fit dtype {dtype}; change it, or pass dtype=")
 
 

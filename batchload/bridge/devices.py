@@ -31,7 +31,7 @@ def placed(batch: Any, ctx: Any) -> Any:
 
 
 def _split(field: Any, contexts: list[Any]) -> Any:
-    if not (isinstance(field, list) or getattr(field, "ndim", 0)):
+    if not (isinstance(field, list) or getattr(field, "shape", ()) != ()):
         return field
     size, extra = divmod(len(field), len(contexts))
     ends = [0, *itertools.accumulate(size + (at < extra) for at in range(len(contexts)))]

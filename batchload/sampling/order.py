@@ -105,6 +105,7 @@ class EpochOrder:
         """What to try in the place of a bad sample: never an index that the sampler lacks."""
         index, batching = task.indices[row], self._batching
         if self._pulled is not None:
+            self._pulled.reach(0, _HEAD)  # or the choice would depend on prefetching
             head = self._pulled.head
             first = head if batching else (each for indices, _ in head for each in indices)
             spares: Iterator[Any] = itertools.chain(
@@ -159,7 +160,8 @@ class EpochOrder:
                 self._check_head([indices for indices, _ in stream.head])
             if end <= start or not (is_even or start + rank < end):
                 return
-            ((indices, at),) = _read(stream, range(start + rank, start + rank + 1), [], end)
+            entry: Any = _read(stream, range(start + rank, start + rank + 1), [], end)[0]
+            indices, at = entry
             yield Task(indices, range(at, at + len(indices)), self.cursor.key, end)
 
     def _stream(self, batching: Batching) -> Table:

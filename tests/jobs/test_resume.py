@@ -182,6 +182,17 @@ def test_an_endless_sampler_resumes():
     assert read(resumed(build(), saved(loader)), 5) == read(build(), 25)[20:]
 
 
+def test_a_sampler_that_shuffles_with_mxnet_resumes():
+    class Sampler:
+        def __iter__(self):
+            return iter(mx.nd.shuffle(mx.nd.arange(20, dtype="int32")).asnumpy())
+
+    loader, other = (batchload.DataLoader(stamped(20), 3, sampler=Sampler(), seed=0) for _ in "ab")
+    batches = iter(loader)
+    next(batches)
+    assert read(resumed(other, saved(loader))) == read(batches)
+
+
 def test_a_sampler_resumes_far_into_its_epoch():
     def build(batch_size):
         return batchload.DataLoader(stamped(9), batch_size, sampler=Endless(9), seed=0)
@@ -274,7 +285,8 @@ def test_a_newer_format_and_text_are_refused_but_keys_of_the_users_are_not():
 
 
 def noisy(image):
-    return image + np.uint8(np.random.randint(50) + random.randrange(50))
+    from_mxnet = int(mx.nd.random.uniform(0, 50).asscalar())
+    return image + np.uint8(np.random.randint(50) + random.randrange(50) + from_mxnet)
 
 
 def augmented(has_own_randomness, **options):

@@ -115,7 +115,6 @@ def test_a_bad_shard_is_refused(shard):
 @skips
 @given(st.sets(st.integers(0, 19), max_size=5), BATCH_SIZES, RANKS, ORDERS)
 def test_substitutes_keep_every_batch_full(bad, batch_size, size, order):
-    batch_size += 5 * (order not in ("shuffle", "sequential"))  # some sample of a batch loads
     clean = ranks(size, 20, batch_size, order)
     faulty = ranks(size, 20, batch_size, order, dataset=Faulty(20, bad), on_error="skip")
     for reference, loader in zip(clean, faulty):
@@ -151,6 +150,16 @@ def test_a_substitute_never_comes_from_outside_the_sampler(batch_size):
         Faulty(12, {4}), batch_size, sampler=training, shard=(0, 2), on_error="skip"
     )
     assert indices(read(loader)) == [0, 0, 8]
+
+
+@skips
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_samplers_very_first_samples_have_substitutes(num_workers):
+    options = {"shard": (0, 1), "on_error": "skip", "backend": "threads"}
+    loader = batchload.DataLoader(
+        Faulty(9, {8, 6}), 1, sampler=[8, 6, 4, 2], num_workers=num_workers, **options
+    )
+    assert indices(read(loader)) == [4, 4, 4, 2]
 
 
 @skips
