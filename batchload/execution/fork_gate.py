@@ -6,6 +6,7 @@ ours or that of one of Gluon's loaders, so this hooks `os.fork` itself.
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  (see the last lines)
 import contextlib
 import os
 import threading
@@ -66,7 +67,9 @@ def _close() -> None:
     me = threading.get_ident()
     with _changed:
         was_busy = _set_busy(False)  # or two busy threads that fork would wait for each other
-        _changed.wait_for(lambda: _forker in (None, me))
+        # We may be holding the lock of another library's hook, which the other fork needs.
+        if not _changed.wait_for(lambda: _forker in (None, me), 2 * _PATIENCE):
+            return
         _forker = me
         _closings.append(was_busy)
         if not _changed.wait_for(lambda: not _busy, _PATIENCE):
@@ -76,7 +79,7 @@ def _close() -> None:
 def _open() -> None:
     global _forker
     with _changed:
-        if _forker == threading.get_ident():  # unless Ctrl-C came before it was our turn
+        if _forker == threading.get_ident():  # unless our turn never came
             _set_busy(_closings.pop())
             _forker = _forker if _closings else None
             _changed.notify_all()
@@ -89,5 +92,7 @@ def _reset() -> None:
     _closings.clear()
 
 
+# The hook that is registered last runs first. Those of `concurrent.futures` and `logging` take
+# locks, which a busy thread may need before it can halt.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_close, after_in_parent=_open, after_in_child=_reset)

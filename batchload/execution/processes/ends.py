@@ -16,7 +16,7 @@ from batchload.execution.processes.descriptors import private
 # Makes a worker write its stack, even inside a C call that holds the GIL. Windows has none.
 STACK_SIGNAL = getattr(signal, "SIGUSR2", None)
 # The report begins with this for as long as the worker is at a batch.
-AT_WORK = b"\n"
+AT_WORK, _IDLE = b"\n", b" "
 
 
 class Ends(NamedTuple):
@@ -56,12 +56,13 @@ class Ends(NamedTuple):
         faulthandler.disable()
         # MXNet's own handler runs the exit handlers of a broken process, which can hang.
         signal.signal(signal.SIGSEGV, signal.SIG_DFL)
-        faulthandler.enable(self.report, all_threads=False)
+        faulthandler.enable(self.report)
         if sys.platform != "win32":
-            faulthandler.register(signal.SIGUSR2, self.report, all_threads=False)
+            faulthandler.register(signal.SIGUSR2, self.report)
 
     @contextlib.contextmanager
     def at_work(self, timeout: float) -> Iterator[None]:
+        self.report.seek(0)
         self.report.write(AT_WORK)
         if STACK_SIGNAL is None:  # then it has to be written just before the loader gives up
             faulthandler.dump_traceback_later(min(0.9 * timeout, 1e6), file=self.report)
@@ -70,8 +71,10 @@ class Ends(NamedTuple):
         finally:
             if STACK_SIGNAL is None:
                 faulthandler.cancel_dump_traceback_later()
+                self.report.truncate(0)
+            # Any stack stays: the signal that asked for it may also have ended the wait.
             self.report.seek(0)
-            self.report.truncate()
+            self.report.write(_IDLE)
 
     def _exit_at_hang_up(self) -> None:
         os.read(self.lifeline.fileno(), 1)

@@ -18,7 +18,7 @@ import numpy as np
 
 from batchload.bridge import arrays, handles
 
-_loader_ids: dict[type, int] = {}  # in a spawned worker
+_loader_ids: dict[type, tuple[int, str]] = {}  # in a spawned worker
 
 
 class Pickler(cloudpickle.Pickler):
@@ -36,13 +36,13 @@ class Pickler(cloudpickle.Pickler):
 
     def dumps(self, value: Any) -> bytes:
         self.dump(value)
-        self.dump({cls: id(cls) for cls in self._copied_classes})
+        self.dump({cls: _identity(cls) for cls in self._copied_classes})
         return self._stream.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and not _is_importable(value):
             if not self._by_value:
-                return _class_with, (_loader_ids.get(value, id(value)), value.__qualname__)
+                return _class_with, _loader_ids.get(value) or _identity(value)
             self._copied_classes.append(value)
         kind = arrays.kind_of(value)
         if kind is arrays.Kind.NUMPY and type(value) in (np.ndarray, np.memmap):
@@ -60,6 +60,10 @@ def loads(data: bytes | memoryview, buffers: Iterable[Any] = ()) -> Any:
     return value
 
 
+def _identity(cls: type) -> tuple[int, str]:
+    return id(cls), cls.__qualname__  # which a copy made by value does not keep
+
+
 def _is_importable(cls: type) -> bool:
     if cls.__module__ == "builtins":
         return True
@@ -72,7 +76,7 @@ def _is_importable(cls: type) -> bool:
 @functools.lru_cache(maxsize=64)
 def _class_with(identity: int, name: str) -> type:
     for cls in _all_classes(object):
-        if id(cls) == identity and cls.__qualname__ == name:
+        if _identity(cls) == (identity, name):
             return cls
     raise pickle.UnpicklingError(f"the class {name} exists in only one of loader and worker")
 

@@ -1,0 +1,102 @@
+"""Memory, start-up and throughput of worker processes, beside Gluon's."""
+
+from __future__ import annotations
+
+import argparse
+import pathlib
+import subprocess
+import sys
+from typing import NamedTuple
+
+import batchload
+from benchmarks import worker_loads
+from benchmarks.report import Section, Target, table
+from benchmarks.timing import epochs_of, race
+from benchmarks.worker_loads import BATCH_SIZE, CIFAR_COUNT, WORKERS
+
+_CODES = {"numpy": "NumPy function", "own": "NumPy, own dataset", "ndarray": "NDArray function"}
+# Code and start method, and the most that a worker may take in MB.
+_MEMORY_GOALS = {
+    ("numpy", "spawn"): 50,
+    ("numpy", "fork"): 12,
+    ("own", "spawn"): 50,
+    ("ndarray", "fork"): 25,
+    ("ndarray", "forkserver"): 25,
+}
+_MOST_GROWTH_MB = 1
+# Code and num_workers, the samples in a round, and the least ratio to Gluon.
+_SPEED_GOALS = {
+    ("numpy", 2): (CIFAR_COUNT, 2),
+    ("ndarray", 2): (5120, 1),
+    ("numpy", 0): (CIFAR_COUNT, 1),
+    ("ndarray", 0): (5120, 1),
+}
+
+_METHOD = f"""\
+The code flips each 32×32×3 uint8 image at random and blanks a random square, in NumPy or with
+NDArray calls. It draws from `np.random` and branches on the draw, so it cannot be batched. The
+batch size is {BATCH_SIZE}, shuffled.
+
+Memory and start-up: {WORKERS} workers over {CIFAR_COUNT:,} images, each figure from a new process.
+Memory is the private memory (USS) of the largest worker after about 100 batches. The time to the
+first batch includes making the loader.
+
+Throughput: images per second under fork, as the median and range of 5 epochs, taken in turn with
+Gluon's loader at the same `num_workers`. An epoch of the NDArray code has
+{_SPEED_GOALS["ndarray", 2][0]:,} images."""
+
+
+class _Start(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def run(options: argparse.Namespace) -> Section:
+    memory, memory_targets = _memory()
+    speed, speed_targets = _speed()
+    return Section("Worker processes", [_METHOD, memory, speed], memory_targets + speed_targets)
+
+
+def _start(name: str, code: str, method: str, count: int = CIFAR_COUNT) -> _Start:
+    command = [sys.executable, "-m", worker_loads.__name__, name, code, method, str(count)]
+    root = pathlib.Path(__file__).resolve().parent.parent
+    seconds, size = subprocess.check_output(command, cwd=root, text=True).split()
+    return _Start(float(seconds), int(size) / 1e6)
+
+
+def _memory() -> tuple[str, list[Target]]:
+    rows, targets = [], []
+    for (code, method), goal in _MEMORY_GOALS.items():
+        name = f"{_CODES[code]}, {method}"
+        ours, gluons = _start("batchload", code, method), _start("gluon", code, method)
+        larger = _start("batchload", code, method, 10 * CIFAR_COUNT)
+        sizes = (f"{start.megabytes:.1f}" for start in (gluons, ours, larger))
+        rows.append([name, *sizes, f"{gluons.seconds:.2f}", f"{ours.seconds:.2f}"])
+        targets.append(Target.at_most(f"Memory of a worker: {name}", ours.megabytes, goal, " MB"))
+        if code != "ndarray":
+            growth, measure = larger.megabytes - ours.megabytes, f"Growth at 10× the data: {name}"
+            targets.append(Target.at_most(measure, growth, _MOST_GROWTH_MB, " MB"))
+        if method == "spawn":
+            ratio = gluons.seconds / ours.seconds
+            targets.append(Target.at_least(f"First batch, sooner than Gluon: {name}", ratio, 5))
+    header = ["Code", "Gluon, MB", "batchload, MB", "at 10× the data, MB"]
+    return table([*header, "Gluon's first batch, s", "batchload's, s"], rows), targets
+
+
+def _speed() -> tuple[str, list[Target]]:
+    from mxnet import gluon
+
+    rows, targets = [], []
+    for (code, workers), (count, goal) in _SPEED_GOALS.items():
+        data = worker_loads.dataset(code, count)
+        arguments = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": workers}
+        stock = gluon.data.DataLoader(data, **arguments)
+        with batchload.DataLoader(data, **arguments) as loader:
+            if loader.explain().batched:
+                raise RuntimeError(f"the {_CODES[code]} was batched, so it measures no workers")
+            rates = race({"gluon": epochs_of(stock), "ours": epochs_of(loader)})
+        name = f"{_CODES[code]}, {workers} workers"
+        ratio = rates["ours"].median / rates["gluon"].median
+        rows.append([name, rates["gluon"], rates["ours"], f"{ratio:.2f}×"])
+        targets.append(Target.at_least(f"Throughput against Gluon: {name}", ratio, goal))
+    return table(["Code", "Gluon, images/s", "batchload, images/s", "Ratio"], rows), targets

@@ -1,0 +1,71 @@
+"""Code for workers, in a module that does not import MXNet, so that spawning them is quick."""
+
+import ctypes
+import os
+import random
+import sys
+import time
+
+import numpy as np
+
+
+def pid_of(_):
+    return os.getpid()
+
+
+def noisy(value):
+    return value, np.random.rand(), random.random()
+
+
+def loaded_modules(_):
+    return " ".join(name for name in ("mxnet", "numba") if name in sys.modules)
+
+
+def segfault():
+    ctypes.string_at(0)
+
+
+def sleep_here():
+    time.sleep(600)
+
+
+def sleep_with_the_gil():
+    ctypes.PyDLL(None).sleep(600)
+
+
+class Trap:
+    """`noisy`, but it calls `action` on one sample: as many times as `arm` says, in any process."""
+
+    def __init__(self, folder, sample, action):
+        self.folder, self.sample, self.action = folder, sample, action
+
+    def arm(self, times=1):
+        for number in range(times):
+            (self.folder / f"charge {number}").touch()
+        return self
+
+    @property
+    def is_sprung(self):
+        return (self.folder / "sprung").exists()
+
+    def __call__(self, value):
+        if value == self.sample:
+            for charge in self.folder.glob("charge *"):
+                charge.unlink()
+                (self.folder / "sprung").touch()
+                self.action()
+                break
+        return noisy(value)
+
+
+class Indexed:
+    """An opaque dataset, whose item i is `function(i, *held)`."""
+
+    def __init__(self, length, function, *held):
+        self.length, self.function, self.held = length, function, held
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.function(index, *self.held)
