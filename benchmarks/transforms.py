@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> Section:
     growth = _memory_for_each_sample()
     parts.append(
         "Memory is the peak that `tracemalloc` sees while the chain loads a batch at "
-        f"{LARGE} px, compared between two batch sizes. The output belongs to MXNet and is not in it."
+        f"{LARGE} px, compared between two batch sizes. The output is MXNet's, and not in it."
     )
     return Section(
         "Transforms",

@@ -76,7 +76,8 @@ def _check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None) -> str:
     with borrowed(0), SourceWatch(dataset, indices) as source:
         source.try_each_layer()
         batch = Batch(Task(indices, range(_SAMPLES), key=0))
-        for step in plan_for(dataset, batchify_fn, "auto", None, None).steps:
+        plan = plan_for(dataset, batchify_fn, "auto", None, None)
+        for step in plan.ahead + plan.rest:
             if isinstance(step, Deliver) or not len(batch):
                 break
             if step.code is Code.PER_BATCH:

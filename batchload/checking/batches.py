@@ -76,7 +76,9 @@ class _Trial:
         ]
         if any(len(result) != _COPIES for results in runs for result in results):
             return "changes the number of samples, so only its axes were checked"
-        is_random = any(_differ(results[0], result) for results in runs for result in results)
+        # Mixing copies of one sample leaves no trace of the draws, so look at a real batch too.
+        real = [self._run(list(range(self._count)), seed) for seed in range(_REPEATS)]
+        is_random = any(_differ(each[0], result) for each in (*runs, real) for result in each)
         if self._mixes_on_purpose(is_random):
             return "mixes several fields at random, as MixUp does, so it is taken to be meant"
         is_uneven = any(not _is_even(result) for results in runs for result in results)
@@ -85,7 +87,7 @@ class _Trial:
                 raise self.wrong_axis("it treats equal samples differently by their row")
             return "keeps the samples apart, and drew nothing at random"
         self._require_own_draws(runs, is_uneven)
-        if not self._repeats([0] * _COPIES, 0, self._data):
+        if not self._repeats([0] * _COPIES + list(range(self._count)), 0, self._data):
             return "draws from a generator of its own, so leaks between samples cannot be seen"
         if is_uneven:
             return "keeps the samples apart, and draws for each sample"
@@ -128,9 +130,9 @@ class _Trial:
         for row, seed, data in itertools.product(rows, seeds, (self._data, dimmed)):
             alone = [row] * self._count
             first, second = self._run(everyone, seed, data), self._run(alone, seed, data)
-            if len(first) == len(second) == self._count:
-                if fields := sum(map(_values_differ, first[row], second[row])):
-                    leaks.append((fields, row, seed, data))
+            is_whole = len(first) == len(second) == self._count
+            if is_whole and (fields := sum(map(_values_differ, first[row], second[row]))):
+                leaks.append((fields, row, seed, data))
         if not leaks:
             return False
         fields, row, seed, data = max(leaks, key=lambda leak: leak[0])

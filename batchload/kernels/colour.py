@@ -14,6 +14,8 @@ from numba.extending import overload
 
 from batchload.kernels.compiler import OPTIONS, Kernel, elements, helper, sizes
 
+_INLINED: Any = {"forceinline": True, **OPTIONS}
+
 _f = np.float32
 _RED, _GREEN, _BLUE = _f(0.299), _f(0.587), _f(0.114)
 _EPSILON = np.finfo(np.float32).eps
@@ -31,7 +33,7 @@ def rounded(value: Any, image: Any) -> Any:
     """Like `stored`, but to the nearest integer."""
 
 
-@overload(stored, jit_options={"forceinline": True, **OPTIONS})
+@overload(stored, jit_options=_INLINED)
 def _stored(value: Any, image: Any) -> Any:
     def clamp(value: Any, image: Any) -> Any:
         value = value if value > _f(0) else _f(0)
@@ -43,7 +45,7 @@ def _stored(value: Any, image: Any) -> Any:
     return clamp if image.dtype == numba.uint8 else keep
 
 
-@overload(rounded, jit_options={"forceinline": True, **OPTIONS})
+@overload(rounded, jit_options=_INLINED)
 def _rounded(value: Any, image: Any) -> Any:
     half = _f(0.5 if image.dtype == numba.uint8 else 0)
 

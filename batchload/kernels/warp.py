@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from batchload.columns import Size
 from batchload.kernels.compiler import Kernel, helper, sizes
 
 _f = np.float32
+
+NO_ZOOM, ZOOM_IN, ZOOM_OUT = range(3)
 
 
 def work_bytes(width: Size) -> Size:
@@ -30,15 +33,14 @@ def _gather(line: Any, image: Any, places: Any, fill: Any, channels: int) -> Non
                 line[np.uintp(x * channels + channel)] = image[np.uintp(place + channel)]
 
 
-@Kernel
-def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """HWC. Own args: the 2×3 matrix from (x, y) to the source's. Constants: the fill."""
+@helper
+def _warp(source: Any, target: Any, args: Any, constants: Any, work: Any, matrix: Any) -> None:
     height, width, channels = sizes(args, 0)
     before = carray(source, height * width * channels)
     after = carray(target, (height, width * channels))
     fill = carray(constants, channels, after.dtype)
     places = carray(work, width, np.int64)
-    xx, xy, x_shift, yx, yy, y_shift = args[6], args[7], args[8], args[9], args[10], args[11]
+    xx, xy, x_shift, yx, yy, y_shift = matrix
     x_centre, y_centre = (width - 1) / 2, (height - 1) / 2
     for y in range(height):
         # Half a pixel on, so that truncation rounds.
@@ -52,6 +54,37 @@ def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: An
             _gather(after[y], before, places, fill, 3)
         else:
             _gather(after[y], before, places, fill, channels)
+
+
+@Kernel
+def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC. Own args: the 2×3 matrix from (x, y) to the source's. Constants: the fill."""
+    matrix = args[6], args[7], args[8], args[9], args[10], args[11]
+    _warp(source, target, args, constants, work, matrix)
+
+
+@helper
+def _rotation(degrees: float, mode: float, height: Any, width: Any) -> tuple[Any, Any, Any]:
+    """Cosine, sine and zoom, from the C library's float32 functions, whose last bit MXNet has."""
+    angle, zoom = _f(math.pi) * _f(degrees) / _f(180), _f(1)
+    if mode != NO_ZOOM:
+        diagonal, corner = math.sqrt(height * height + width * width), math.atan(height / width)
+        ahead, behind = corner + abs(angle), corner - abs(angle)
+        box_width = diagonal * max(abs(math.cos(ahead)), abs(math.cos(behind)))
+        box_height = diagonal * max(abs(math.sin(ahead)), abs(math.sin(behind)))
+        if mode == ZOOM_OUT:
+            zoom = max(box_width / width, box_height / height)
+        else:
+            zoom = min(width / box_width, height / box_height)
+    return math.cos(angle), math.sin(angle), zoom
+
+
+@Kernel
+def rotate_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC. Own args: the degrees and the kind of zoom. Constants: the fill."""
+    cosine, sine, zoom = _rotation(args[6], args[7], _f(args[0]), _f(args[1]))
+    along, across = np.float64(cosine * zoom), np.float64(sine * zoom)
+    _warp(source, target, args, constants, work, (along, -across, 0.0, across, along, 0.0))
 
 
 @helper
@@ -90,13 +123,13 @@ def _mix_corners(
 
 @Kernel
 def rotate_bilinear(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """CHW float32, with zeros outside. Own args: cosine, sine and zoom."""
+    """CHW float32, with zeros outside. Own args: the degrees and the kind of zoom."""
     channels, height, width = sizes(args, 0)
     before = carray(source, (channels, height * width))
     after = carray(target, (channels, height, width))
     weights = carray(work, (4, width), np.float32)
     places = carray(work, (5, width), np.uint32)[4]
-    cosine, sine, zoom = _f(args[6]), _f(args[7]), _f(args[8])
+    cosine, sine, zoom = _rotation(args[6], args[7], _f(height), _f(width))
     right, below = np.uintp(width > 1), np.uintp(width * (height > 1))
     for y in range(height):
         down = _f(y) - _f(height - 1) / _f(2)

@@ -19,7 +19,8 @@ def assemble(uses: Iterable[Use]) -> list[Step]:
     """Neighbouring built-in transforms become one step, and everything else a step each."""
     steps: list[Step] = []
     for fuses, group in itertools.groupby(uses, lambda use: is_fusable(use.transform)):
-        steps += [FusedStep(list(group))] if fuses else map(_unfused_step, group)
+        neighbours = list(group)
+        steps += [FusedStep(neighbours)] if fuses else map(_unfused_step, neighbours)
     return steps
 
 

@@ -97,7 +97,9 @@ class RandomApply(Fusable):
     (8, 32, 32, 3)
     """
 
-    def __init__(self, transforms: Member | Iterable[Member], p: float = 0.5) -> None:
+    def __init__(
+        self, transforms: Member | list[Member] | tuple[Member, ...], p: float = 0.5
+    ) -> None:
         self.transforms: Any = (
             Compose(transforms) if isinstance(transforms, (list, tuple)) else transforms
         )

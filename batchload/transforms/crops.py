@@ -212,7 +212,7 @@ class RandomResizedCrop(_Crop):
     def _draw(self, rng: Draws, shape: Shape) -> Box:
         room_height, room_width = (np.reshape(size, (-1, 1)) for size in shape[:2])
         area = rng.uniform(*self._scale, size=_TRIES) * (room_height * room_width)
-        ratio = np.exp(rng.uniform(*map(math.log, self._ratio), size=_TRIES))
+        ratio = np.exp(rng.uniform(math.log(self._ratio[0]), math.log(self._ratio[1]), _TRIES))
         heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
         fits = (heights <= room_height) & (widths <= room_width) & (heights * widths > 0)
         first = np.arange(len(fits)), fits.argmax(axis=1)

@@ -31,34 +31,13 @@ class _Rotation(Fusable):
             self._require_chw(chain)
 
     def _apply(self, chain: Chain, degrees: Any) -> None:
-        # Every intermediate is rounded to float32 as MXNet's is, or edges would differ visibly.
-        angle = np.float32(np.pi) * np.float32(degrees) / np.float32(180)
-        cosine, sine = _exactly(np.cos, angle), _exactly(np.sin, angle)
-        height, width = height_and_width(chain)
-        zoom = self._zoom(angle, np.float32(height), np.float32(width))
-        work = warp.work_bytes(width)
+        zoom = warp.ZOOM_IN if self._zoom_in else warp.ZOOM_OUT if self._zoom_out else warp.NO_ZOOM
+        work = warp.work_bytes(height_and_width(chain)[1])
         if chain.is_mask:
             fill = self._filling(chain, self._mask_value, chain.channels)
-            matrix = (cosine * zoom, -sine * zoom, 0, sine * zoom, cosine * zoom, 0)
-            chain.move(warp.affine_nearest, *matrix, constants=fill, work_bytes=work)
+            chain.move(warp.rotate_nearest, degrees, zoom, constants=fill, work_bytes=work)
         else:
-            chain.call(warp.rotate_bilinear, cosine, sine, zoom, work_bytes=work)
-
-    def _zoom(self, angle: Any, height: Any, width: Any) -> Any:
-        if not (self._zoom_in or self._zoom_out):
-            return 1
-        diagonal, corner = (
-            np.sqrt(height * height + width * width),
-            _exactly(np.arctan, height / width),
-        )
-        corners = corner + abs(angle), corner - abs(angle)
-        box_width, box_height = (
-            np.maximum(*(abs(diagonal * _exactly(side, each)) for each in corners))
-            for side in (np.cos, np.sin)
-        )
-        if self._zoom_out:
-            return np.maximum(box_width / width, box_height / height)
-        return np.minimum(width / box_width, height / box_height)
+            chain.call(warp.rotate_bilinear, degrees, zoom, work_bytes=work)
 
 
 class Rotate(_Rotation):
@@ -137,8 +116,3 @@ class RandomRotation(_Rotation):
             return super()._apply(chain, degrees)
         with chain.only(chosen):
             super()._apply(chain, degrees)
-
-
-def _exactly(function: np.ufunc, values: Any) -> Any:
-    """Correctly rounded to float32, which NumPy's own float32 functions are not."""
-    return np.float32(function(np.float64(values)))

@@ -136,7 +136,7 @@ def _in_one_array(column: Column) -> Rows:
         if flags.c_contiguous and flags.aligned and column.array.dtype.isnative:
             return column
     values = column.stacked()
-    return Rows(np.require(values, values.dtype.newbyteorder("="), "CA"), None, column.kind)
+    return Rows(np.require(values, values.dtype.newbyteorder("="), ["C", "A"]), None, column.kind)
 
 
 class SubsetStep(_UseStep):

@@ -128,6 +128,12 @@ def by_mxnet_with_any_sign(operator, image, amount):
     return single(image)
 
 
+def test_a_negative_turn_of_the_hue_is_the_rest_of_a_full_one():
+    image = random_images(1, 40, 40)[0].astype(np.float32)
+    turned = by_mxnet_with_any_sign("random_hue", image, -0.25)
+    assert_same(turned, by_mxnet("random_hue", image, 0.75), 1e-3)
+
+
 def test_our_jitter_uses_the_true_grey():
     images = np.full((20, 2, 2, 3), 200, np.uint8)
     assert_same(T.RandomColorJitter(saturation=0.9)(images), images)

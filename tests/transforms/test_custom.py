@@ -96,7 +96,7 @@ def test_a_subclass_that_overrides_forward_is_called():
 
 
 def test_a_built_in_one_refuses_hooks_that_it_would_ignore():
-    with pytest.raises(TypeError, match="Mine defines draw.*subclass Transform"):
+    with pytest.raises(TypeError, match=r"Mine defines draw.*subclass Transform"):
         type("Mine", (T.RandomHue,), {"draw": lambda self, rng, shape: None})
 
 

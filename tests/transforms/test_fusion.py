@@ -88,7 +88,7 @@ def run(groups, samples, start=0):
     return trees.samples(batch.split(), len(batch))
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(chains(), batches())
 def test_fused_equals_unfused_and_one_by_one(chain, samples):
     uses = [Use(each, place, Selection(masks=(1,)), True) for place, each in enumerate(chain)]

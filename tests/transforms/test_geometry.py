@@ -119,9 +119,7 @@ def test_flips(cls, axis, height, width, depth, dtype):
 @given(st.integers(2, 70), st.integers(2, 70), st.sampled_from([1, 3]), st.integers(-4000, 4000))
 def test_rotate(zooms, height, width, depth, tenths):
     images = as_tensors(random_images(1, height, width, depth))
-    # A zoom passes through MXNet's float32 arctangent, whose last bit moves a pixel by this much.
-    tolerance = 3e-7 * max(height, width) ** 2 / min(height, width) if any(zooms) else 1e-6
-    assert_like_gluon("Rotate", (tenths / 10, *zooms), images, max(tolerance, 1e-6))
+    assert_like_gluon("Rotate", (tenths / 10, *zooms), images, 1e-6)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 5])

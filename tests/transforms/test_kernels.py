@@ -53,7 +53,8 @@ OVERRUN = """
 
     chain, result = Chain((4,), np.dtype("uint8")), np.zeros(8, "uint8")
     chain.call(overrun, 4)
-    chain.finish().run(Rows(np.zeros((1, 4), "uint8"), None, Kind.NUMPY).pixels(), result.ctypes.data)
+    pixels = Rows(np.zeros((1, 4), "uint8"), None, Kind.NUMPY).pixels()
+    chain.finish().run(pixels, result.ctypes.data)
     print(result.sum())
 """
 

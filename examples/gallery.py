@@ -1,0 +1,59 @@
+"""Draw the picture on the transforms page: `python examples/gallery.py [output]`.
+
+Needs matplotlib and scikit-image. The photo is "Chelsea the cat" by Stefan van der Walt (CC0),
+which comes with scikit-image.
+"""
+
+import sys
+
+import numpy as np
+from skimage import data
+
+import batchload
+from batchload import transforms as T
+
+SIDE = 128
+
+
+def main(path):
+    np.random.seed(4)
+    photo = data.chelsea()
+    cat = T.Compose([T.Resize(SIDE, keep_ratio=True), T.CenterCrop(SIDE)])(photo)
+    pictures = {
+        "original": cat,
+        "RandomResizedCrop": T.RandomResizedCrop(SIDE, scale=(0.1, 0.3))(photo),
+        "RandomRotation": T.RandomRotation((15, 30))(T.ToTensor()(cat)),
+    }
+    for transform in [
+        T.RandomCrop(SIDE, pad=32),
+        T.Pad(32, mode="reflect"),
+        T.RandomFlipLeftRight(p=1),
+        T.RandomFlipTopBottom(p=1),
+        T.RandomBrightness(0.7),
+        T.RandomContrast(0.9),
+        T.RandomSaturation(1),
+        T.RandomHue(0.5),
+        T.RandomLighting(1),
+        T.RandomGray(p=1),
+        T.RandomErasing(1),
+        T.Cutout(SIDE // 2),
+        T.RandAugment(3, 15),
+    ]:
+        pictures[type(transform).__name__] = most_changed(transform, cat)
+    pair = np.stack([cat, pictures["RandomHue"][::-1]])
+    for mixer in (T.MixUp(2, alpha=20), T.CutMix(2, alpha=20)):
+        pictures[type(mixer).__name__] = mixer(pair, [0, 1])[0][0]
+    figure = batchload.show(list(pictures.values()), list(pictures), columns=6)
+    figure.savefig(path, dpi=90)
+
+
+def most_changed(transform, image):
+    """The boldest of four draws, since a small picture hides a mild one."""
+    results = transform(np.stack([image] * 4))
+    if results.shape[1:] != image.shape:
+        return results[0]
+    return results[np.abs(results - image.astype(int)).sum(axis=(1, 2, 3)).argmax()]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "docs/images/gallery.jpg")
