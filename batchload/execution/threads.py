@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import queue
 import sys
@@ -10,13 +11,14 @@ import threading
 import time
 import traceback
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from batchload.execution import fork_gate
 
 _EXIT_PATIENCE = 2.0
 
 _running: weakref.WeakSet[Threads] = weakref.WeakSet()
+_current = threading.local()
 
 
 class Job:
@@ -50,6 +52,39 @@ class Job:
         return "".join(traceback.format_stack(frame)) if frame else ""
 
 
+class _Turn:
+    """A job's place in the order of submission."""
+
+    __slots__ = ("_before", "_is_over", "_passed")
+
+    def __init__(self, previous: _Turn | None) -> None:
+        self._before = previous._passed if previous else None
+        self._passed = threading.Lock()
+        self._passed.acquire()
+        self._is_over = False
+
+    def wait(self) -> None:
+        before, self._before = self._before, None
+        if before is not None:
+            before.acquire()
+
+    def give_up(self) -> None:
+        if not self._is_over:
+            self._is_over = True
+            self._passed.release()
+
+
+@contextlib.contextmanager
+def in_turn() -> Iterator[None]:
+    """Run the block once the job before this thread's has run it, or has ended."""
+    turn = getattr(_current, "turn", None)
+    if turn is not None:
+        turn.wait()
+    yield
+    if turn is not None:
+        turn.give_up()
+
+
 class Threads:
     """Daemon threads, since one that is stuck in the user's code must not keep Python from exiting.
 
@@ -61,7 +96,8 @@ class Threads:
         self, count: int, work: Callable[[Any], Any], set_up: Callable[[], None], starts_alone: bool
     ) -> None:
         self._work, self._set_up = work, set_up
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Job, _Turn] | None] = queue.SimpleQueue()
+        self._last_turn: _Turn | None = None
         self._is_stopped = False
         self._may_join = threading.Event()
         if not starts_alone:
@@ -77,7 +113,8 @@ class Threads:
             thread.start()
 
     def submit(self, job: Job) -> None:
-        self._jobs.put(job)
+        self._last_turn = _Turn(self._last_turn)
+        self._jobs.put((job, self._last_turn))
 
     def stop(self) -> None:
         """Drop the jobs that have not begun. The others end by themselves."""
@@ -99,15 +136,20 @@ class Threads:
             if not self._may_join.is_set():
                 self._may_join.set()
 
-    def _run(self, job: Job | None) -> bool:
-        if job is None or self._is_stopped:
+    def _run(self, entry: tuple[Job, _Turn] | None) -> bool:
+        if entry is None:
             return False
+        job, _current.turn = entry
         job.thread = threading.get_ident()
         try:
+            if self._is_stopped:
+                return False
             with fork_gate.busy():
                 job.result = self._work(job.argument)
         except BaseException as error:
             job.error = error
+        finally:
+            _current.turn.give_up()
         job._done.release()
         return True
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pathlib
 import random
 import sys
 import time
@@ -19,6 +20,16 @@ def noisy(value):
 
 def loaded_modules(_):
     return " ".join(name for name in ("mxnet", "numba") if name in sys.modules)
+
+
+def file_behind(array):
+    """The inode and the path of the mapping that holds an array."""
+    address = np.asarray(array).ctypes.data
+    for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
+        low, high = (int(end, 16) for end in line.split()[0].split("-"))
+        if low <= address < high:
+            return " ".join(line.split()[4:])
+    raise AssertionError
 
 
 def segfault():

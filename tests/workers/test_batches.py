@@ -1,9 +1,11 @@
 """What goes through a worker comes out as it would without one."""
 
 import collections
+import itertools
 import multiprocessing
 import os
 import threading
+import time
 
 import mxnet as mx
 import numpy as np
@@ -56,6 +58,18 @@ def test_workers_persist_and_are_not_this_process(load, method):
     assert seen == workers
     assert os.getpid() not in seen
     assert f"2 processes ({method})" in str(loader.explain())
+
+
+def test_a_lone_worker_sees_the_batches_in_order(load):
+    class SlowToSend(int):
+        def __reduce__(self):
+            time.sleep(0.05)
+            return int, (0,)
+
+    counter = itertools.count()
+    dataset = gluon.data.SimpleDataset([SlowToSend(), 0, 0] * 3).transform(lambda _: next(counter))
+    loader = load(dataset, num_workers=1, batch_size=1)
+    assert [batch.asscalar() for batch in loader] == [*range(9)]
 
 
 def test_only_the_opaque_step_runs_in_workers_and_pixels_stay_uint8(load, monkeypatch):

@@ -1,6 +1,8 @@
 """Nothing piles up, and nothing is left behind."""
 
 import gc
+import itertools
+import operator
 import os
 import shutil
 import signal
@@ -62,25 +64,27 @@ print(sum("--shm-size" in str(each.message) for each in caught))
 
 def usage(*processes):
     gc.collect()
-    return [process.num_fds() for process in (psutil.Process(), *processes)], shared_bytes()
+    return [shared_bytes(), *(process.num_fds() for process in (psutil.Process(), *processes))]
 
 
 def test_early_breaks_and_kept_batches_take_no_descriptors(load, method):
-    loader = load(numbers(lambda value: np.full(8, value), 5000), method, batch_size=1)
+    count = 5000 if method == "fork" else 500  # they share the code that could leak
+    loader = load(numbers(lambda value: np.full(8, value), count), method, batch_size=1)
     workers = workers_of(loader)
+    threads = threading.active_count()
+    assert len(list(itertools.islice(loader, 20))) == 20
+    workers_of(loader)
+    before = usage(*workers)
     kept = list(loader)
-    before, threads = usage(*workers_of(loader)), threading.active_count()
-    for _ in range(1000 if method == "fork" else 100):
+    for _ in range(count // 5):
         for batch in loader:
             assert batch.asnumpy()[0, 0] == 0
             break
     eventually(lambda: threading.active_count() <= threads)
     assert set(workers_of(loader)) == set(workers)
     after = usage(*workers)
-    assert max(after[0]) <= max(before[0]) < 500
-    assert sum(after[0]) <= sum(before[0])
-    assert after[1] <= before[1]
-    assert [batch.asnumpy().tolist() for batch in kept] == [[[each] * 8] for each in range(5000)]
+    assert all(map(operator.le, after, before))
+    assert [batch.asnumpy().tolist() for batch in kept] == [[[each] * 8] for each in range(count)]
 
 
 @pytest.mark.filterwarnings("ignore:batchload's")
@@ -92,7 +96,7 @@ def test_deaths_and_closing_release_everything(load, method, offspring):
     batches = list(loader)
     loader.close()
     eventually(lambda: not offspring.all())
-    assert usage() <= before
+    assert all(map(operator.le, usage(), before))
     loader.set_epoch(0)
     assert_same(list(loader), batches)
 

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import pathlib
 
 import mxnet as mx
 import numpy as np
@@ -18,7 +17,7 @@ import sys
 import batchload
 import mxnet as mx
 import numpy as np
-from mxnet.gluon.data.vision.transforms import ToTensor
+from batchload.transforms import ToTensor
 
 print("main script ran")  # it has no guard
 scale = 2
@@ -32,7 +31,7 @@ def work(image, label):
     return np.sort(image) * scale, " ".join({"mxnet", "numba"} & set(sys.modules))
 
 data = mx.gluon.data.ArrayDataset(np.ones((8, 2, 2, 3), np.uint8), np.arange(8)).transform(work)
-data = data.transform_first(ToTensor())
+data = data.transform_batch(ToTensor())
 for method in ("spawn", "forkserver", "fork"):
     try:
         for images, names in batchload.DataLoader(data, 4, num_workers=2, start_method=method):
@@ -40,22 +39,6 @@ for method in ("spawn", "forkserver", "fork"):
     except Broken as error:
         print(type(error).__module__)
 """
-
-
-def file_behind(array):
-    """The inode and the path of the mapping that holds an array."""
-    address = np.asarray(array).ctypes.data
-    for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
-        low, high = (int(end, 16) for end in line.split()[0].split("-"))
-        if low <= address < high:
-            return " ".join(line.split()[4:])
-    raise AssertionError
-
-
-@pytest.fixture
-def where():
-    """`file_behind`, sent by value so that workers need not import this module."""
-    return type(file_behind)(file_behind.__code__, {"np": np, "pathlib": pathlib})
 
 
 def test_workers_import_neither_the_main_script_nor_mxnet_nor_numba(tmp_path):
@@ -77,7 +60,7 @@ def test_an_array_dataset_stays_with_the_loader(load):
 
 
 @pytest.mark.parametrize("method", ["forkserver", "spawn"])
-def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method, where):
+def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method):
     values = np.random.rand(8, 50_000)
     table = np.zeros(800, [("id", "i4"), ("name", "U3")])
     table["id"] = range(800)
@@ -85,7 +68,9 @@ def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method, where):
 
     def sample(index, values, again, strided, table):
         parts = values[index, -3:], strided[index], table[index]["id"]
-        return *parts, where(values) + where(again) + where(strided) + where(table)
+        return *parts, light.file_behind(values) + light.file_behind(again) + light.file_behind(
+            strided
+        ) + light.file_behind(table)
 
     before = shared_bytes()
     loader = load(light.Indexed(8, sample, *held), method)
@@ -113,7 +98,7 @@ def test_a_workers_write_to_the_shared_copy_is_its_own(load):
 
 def test_an_opaque_datasets_ndarrays_are_shared(load, either_mode):
     def sample(index, *held):
-        shared = "/dev/shm/" in file_behind(arrays.view(held[0]))
+        shared = "/dev/shm/" in light.file_behind(arrays.view(held[0]))
         return *(array[index] for array in held), int(shared)
 
     make = mx.np.array if either_mode == "np" else mx.nd.array
@@ -125,13 +110,13 @@ def test_an_opaque_datasets_ndarrays_are_shared(load, either_mode):
 
 
 @pytest.mark.parametrize("mode", ["r", "r+"])
-def test_a_memory_map_and_its_views_stay_maps(load, method, mode, tmp_path, where):
+def test_a_memory_map_and_its_views_stay_maps(load, method, mode, tmp_path):
     np.save(tmp_path / "rows.npy", np.random.rand(16, 400))
     mapped = np.load(tmp_path / "rows.npy", mode)
     held = mapped, mapped[8:], mapped[::-2, 5:], np.asarray(mapped).T[:, :12].T
 
     def sample(index, *held):
-        return tuple((view[index], where(view), type(view).__name__) for view in held)
+        return tuple((view[index], light.file_behind(view), type(view).__name__) for view in held)
 
     batches = list(load(light.Indexed(8, sample, *held), method))
     assert_same(batches, list(load(light.Indexed(8, sample, *held), num_workers=0)))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Sequence
 import psutil
 
 from batchload.bridge.modes import Modes
-from batchload.execution import fork_gate, venues
+from batchload.execution import fork_gate, threads, venues
 from batchload.execution.processes.crew import Crew
 from batchload.execution.processes.launcher import Launcher
 from batchload.execution.processes.messages import Parcel, Reply, Request, compact
@@ -148,7 +148,8 @@ class Pool:
         deaths = 0
         for _ in range(self._asked + _MOST_MISSES):
             with fork_gate.waiting():
-                process = self._crew.borrow()
+                with threads.in_turn():  # a lone worker sees the batches in order, as Gluon's does
+                    process = self._crew.borrow()
                 try:
                     reply, had_room = process.ask(parcel, self._timeout)
                 except (EOFError, OSError):
