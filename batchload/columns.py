@@ -6,7 +6,6 @@ only where the form has to change. `deliver` never returns memory that the datas
 
 from __future__ import annotations
 
-import abc
 import collections
 import numbers
 from typing import Any, Callable, Hashable, NamedTuple, Sequence, Tuple, Union
@@ -20,6 +19,7 @@ from batchload.errors import RowProblem, shape_text
 # A size is one number for the batch, or an array with a number for each sample.
 Size = Union[int, np.ndarray]
 Shape = Tuple[Size, ...]
+Place = Tuple[int, int]  # the address of row 0, and the distance between rows
 
 _SCALARS = (numbers.Number, np.bool_)
 
@@ -38,8 +38,8 @@ class Pixels(NamedTuple):
     load: Callable[[int, int], np.ndarray | None] | None = None
 
 
-class Column(abc.ABC):
-    """The values of one field, for every sample of a batch."""
+class Column:
+    """The values of one field, for every sample of a batch. No ABC: its `isinstance` is slow."""
 
     __slots__ = ()
 
@@ -49,16 +49,16 @@ class Column(abc.ABC):
     def has_rows(self) -> bool:
         return True
 
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def samples(self) -> list[Any]:
         """The values one by one, as per-sample code expects them."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def stacked(self) -> np.ndarray:
         """The values as one NumPy array, for reading."""
+        raise NotImplementedError
 
     def unstacked(self) -> list[np.ndarray]:
         """A NumPy array for each sample, for reading. Their shapes may differ."""
@@ -78,9 +78,12 @@ class Column(abc.ABC):
 class Rows(Column):
     """Rows of an array, not gathered yet. `indices` are in range, or None for every row."""
 
-    __slots__ = ("array", "indices", "kind")
+    __slots__ = ("_place", "array", "indices", "kind")
 
-    def __init__(self, array: np.ndarray, indices: np.ndarray | None, kind: Kind) -> None:
+    def __init__(
+        self, array: np.ndarray, indices: np.ndarray | None, kind: Kind, place: Place | None = None
+    ) -> None:
+        self._place = place  # `place_of(array)`, from a source that would ask for every batch
         self.array = array
         self.indices = indices
         self.kind = kind
@@ -98,26 +101,25 @@ class Rows(Column):
 
     def pixels(self) -> Pixels:
         array, rows = self.array, self.indices
-        if not (array.flags.aligned and array.dtype.isnative and array[:1].flags.c_contiguous):
+        place = self._place or place_of(array)
+        if place is None:
             arrays.require_room((len(self), *array.shape[1:]))
-            array, rows = (
-                np.require(self.stacked(), array.dtype.newbyteorder("="), ["C", "A"]),
-                None,
-            )
+            packed = np.require(self.stacked(), array.dtype.newbyteorder("="), ["C", "A"])
+            return Rows(packed, None, self.kind).pixels()
         if rows is None:
             rows = np.arange(len(array), dtype=np.int64)
-        return Pixels(
-            array.ctypes.data, array.strides[0], rows, array.shape[1:], array.dtype, array
-        )
+        return Pixels(place[0], place[1], rows, array.shape[1:], array.dtype, array)
 
     def deliver(self, kind: Kind) -> Any:
         array, indices = self.array, self.indices
-        arrays.require_room((len(self), *array.shape[1:]))
+        if indices is None or array.ndim == 1:
+            return _deliver_numpy(self.stacked(), kind)
+        shape = (len(indices), *array.shape[1:])
         # `take` would first copy the whole of an array that is strided or unaligned.
-        direct = array.flags.c_contiguous and array.flags.aligned and arrays.supports(array.dtype)
-        if indices is None or not direct:
-            return super().deliver(kind)
-        result, target = arrays.empty((len(indices), *array.shape[1:]), array.dtype, kind)
+        if not (array.flags.c_contiguous and array.flags.aligned and arrays.supports(array.dtype)):
+            arrays.require_room(shape)
+            return _deliver_numpy(self.stacked(), kind)
+        result, target = arrays.empty(shape, array.dtype, kind)
         array.take(indices, 0, target, "clip")  # the default mode goes through a buffer
         return result
 
@@ -208,7 +210,7 @@ class Items(Column):
 
     def deliver(self, kind: Kind) -> Any:
         first = self.values[0]
-        if any(map(_is_text, self.values if isinstance(first, list) else [first])):
+        if _has_text(self.values):
             held = [
                 "text" if _is_text(value) or _is_empty_list(value) else "no text"
                 for value in self.values
@@ -231,6 +233,12 @@ class Items(Column):
         return [_numeric(row, value) for row, value in enumerate(self.values)]
 
 
+def place_of(array: np.ndarray) -> Place | None:
+    """Where the rows lie, if kernels can read them there."""
+    is_readable = array.flags.aligned and array.dtype.isnative and array[:1].flags.c_contiguous
+    return (array.ctypes.data, array.strides[0]) if is_readable else None
+
+
 def common_shape(shapes: Sequence[tuple[int, ...]]) -> Shape:
     """The shapes of all samples as one, with arrays for the sizes that differ."""
     return tuple(
@@ -239,17 +247,22 @@ def common_shape(shapes: Sequence[tuple[int, ...]]) -> Shape:
 
 
 def _deliver_numpy(values: np.ndarray, kind: Kind) -> Any:
+    if arrays.supports(values.dtype) or arrays.supports(values.dtype.newbyteorder("=")):
+        return arrays.copy_in(values, kind)
     if values.dtype.kind in "US":
         return values.tolist()
-    if not arrays.supports(values.dtype.newbyteorder("=")):
-        raise RowProblem(0, arrays.dtype_advice(values.dtype), TypeError)
-    return arrays.copy_in(values, kind)
+    raise RowProblem(0, arrays.dtype_advice(values.dtype), TypeError)
 
 
 def _is_text(value: object) -> bool:
     if isinstance(value, list):
         return bool(value) and _is_text(value[0])
     return isinstance(value, (str, bytes))
+
+
+def _has_text(values: list[Any]) -> bool:
+    could_be = any(issubclass(cls, (str, bytes, list)) for cls in set(map(type, values)))
+    return could_be and any(map(_is_text, values))
 
 
 def _is_empty_list(value: object) -> bool:

@@ -17,6 +17,7 @@ from batchload.epoch import Delivery, Epoch
 from batchload.execution.executor import Executor, Settings
 from batchload.planning.explain import Explanation
 from batchload.planning.planner import Plan, plan_for
+from batchload.progress import with_bar
 from batchload.sampling.order import LAST_BATCH, batch_count
 from batchload.sampling.schedule import Schedule
 from batchload.stats import Stats
@@ -176,14 +177,13 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         self.errors = []
         batches = epoch.deliver(self.stats, self.errors, asked)
         if self.__progress:
-            from batchload.progress import with_bar
-
-            title = (
-                self.__progress
-                if isinstance(self.__progress, str)
-                else f"epoch {epoch.order.cursor.epoch}"
+            title = self.__progress if isinstance(self.__progress, str) else None
+            batches = with_bar(
+                batches,
+                self.stats,
+                title or f"epoch {epoch.order.cursor.epoch}",
+                *epoch.order.progress(),
             )
-            batches = with_bar(batches, self.stats, title, *epoch.order.progress())
         yield from batches
         self.__schedule.finished(epoch.order)
         if self._iter is None and self.auto_reload:

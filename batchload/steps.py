@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import numbers
 import threading
 import time
@@ -21,6 +22,9 @@ class Timing(NamedTuple):
     start: float  # by `time.perf_counter`, which all processes of a machine share
     seconds: float
     lane: str  # the thread or process that ran it
+
+
+_timing = functools.partial(tuple.__new__, Timing)  # twice as quick as calling the class
 
 
 class SampleError(NamedTuple):
@@ -186,6 +190,6 @@ def run_steps(steps: Sequence[Step], batch: Batch) -> Batch:
         else:
             run_step(step, batch)
         end = time.perf_counter()
-        batch.timings.append(batch.remote_timing or Timing(step.label, start, end - start, lane))
+        batch.timings.append(batch.remote_timing or _timing((step.label, start, end - start, lane)))
         batch.remote_timing, start = None, end
     return batch

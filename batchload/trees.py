@@ -10,15 +10,17 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.bridge.sample_list import SampleList
-from batchload.columns import Column, Finished, Items, require_same
+from batchload.columns import Column, Finished, Items, Rows, require_same
 
 Tree = Any  # a Column, or a tuple or dict of trees
+
+_SPLIT = frozenset({Rows, Finished})  # columns that never hold whole samples
 
 
 def split(tree: Tree) -> Tree:
     """Take samples that are still whole tuples or dicts apart into their fields."""
     if isinstance(tree, tuple):
-        return tuple(map(split, tree))
+        return tree if _SPLIT.issuperset(map(type, tree)) else tuple(map(split, tree))
     if isinstance(tree, dict):
         return {key: split(branch) for key, branch in tree.items()}
     if not isinstance(tree, Items):

@@ -25,7 +25,13 @@ MAX_ELEMENTS = 2**31 - 2
 _DTYPES = [np.dtype(name) for name in "float32 float64 float16 uint8 int32 int8 int64 bool".split()]
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _CPU, _GPU = 1, 2
+_SMALL_BYTES = 1 << 14
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
+
+# `ctypes.memmove`, but holding on to the GIL.
+_copy_bytes = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)(
+    ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+)
 
 
 class Kind(enum.Enum):
@@ -34,6 +40,8 @@ class Kind(enum.Enum):
     NUMPY = "numpy.ndarray"
     LEGACY = "mxnet.nd.NDArray"
     MX_NP = "mxnet.np.ndarray"
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and this is hashed for every batch
 
 
 class _Api:
@@ -93,23 +101,41 @@ def require_room(shape: tuple[int, ...]) -> None:
         )
 
 
+class _Order:
+    """The arguments for making one sort of array, which every batch asks for again."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> None:
+        require_room(shape)
+        self.api = _api()
+        self.cls = self.api.classes[kind]
+        self.arguments = (
+            (ctypes.c_uint * len(shape))(*shape),
+            len(shape),
+            _CPU,
+            0,
+            0,
+            _TYPE_CODES[dtype],
+        )
+        self.size = math.prod(shape) * dtype.itemsize
+
+
+_order = functools.lru_cache(maxsize=64)(_Order)
+
+
 def allocate(shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> tuple[Any, int]:
     """A new, unfilled array on cpu(0), and the address of its memory."""
-    api = _api()
-    size = math.prod(shape)
+    order = _order(shape, dtype, kind)
+    api = order.api
     if api.has_large_arrays:
         array = as_kind(api.mx.nd.empty(shape, api.mx.cpu(0), dtype), kind)
     else:
-        if size > MAX_ELEMENTS:
-            require_room(shape)
-        handle, rank = ctypes.c_void_p(), len(shape)
-        dims = (ctypes.c_uint * rank)(*shape)
-        code = _TYPE_CODES[dtype]
-        api.check(api.quick.MXNDArrayCreateEx(dims, rank, _CPU, 0, 0, code, ctypes.byref(handle)))
-        array = api.classes[kind](handle)
+        handle = ctypes.c_void_p()
+        if status := api.quick.MXNDArrayCreateEx(*order.arguments, ctypes.byref(handle)):
+            api.check(status)
+        array = order.cls(handle)
     address = _address(api.quick, array)
-    if size * dtype.itemsize >= 2 * _HUGE_PAGE:
-        _prefer_huge_pages(address, size * dtype.itemsize)
+    if order.size >= 2 * _HUGE_PAGE:
+        _prefer_huge_pages(address, order.size)
     return array, address
 
 
@@ -121,6 +147,10 @@ def empty(shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> tuple[Any, np.
 
 def copy_in(values: np.ndarray, kind: Kind) -> Any:
     """A copy of NumPy data as an MXNet array, made without waiting for the engine."""
+    if values.nbytes <= _SMALL_BYTES and values.dtype.isnative:  # making a view would cost more
+        array, address = allocate(values.shape, values.dtype, kind)
+        _copy_bytes(address, values.tobytes(), values.nbytes)
+        return array
     array, target = empty(values.shape, values.dtype.newbyteorder("="), kind)
     target[...] = values
     return array
@@ -129,7 +159,8 @@ def copy_in(values: np.ndarray, kind: Kind) -> Any:
 def wait(array: Any) -> None:
     """Wait for the operators that write `array`, and raise their errors."""
     api = _api()
-    api.check(api.lib.MXNDArrayWaitToRead(array.handle))
+    if status := api.lib.MXNDArrayWaitToRead(array.handle):
+        api.check(status)
 
 
 def wait_for_all() -> None:
@@ -206,7 +237,8 @@ def moved(array: Any, context: Any) -> Any:
 
 def _address(lib: Any, array: Any) -> int:
     pointer = ctypes.c_void_p()
-    _api().check(lib.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    if status := lib.MXNDArrayGetData(array.handle, ctypes.byref(pointer)):
+        _api().check(status)
     return pointer.value or 0
 
 

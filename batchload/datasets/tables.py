@@ -33,7 +33,10 @@ def read_offsets(path: str) -> np.ndarray:
 
 def read_list(path: str, root: str) -> list[tuple[str, Any]]:
     """The (file, label) of each line of an `.lst`: an index, the labels, and a path."""
-    return [_item(path, number, line, root) for number, line in _lines(path)]
+    items = [_item(path, number, line, root) for number, line in _lines(path)]
+    if not items:
+        raise DamagedFile(f"{path} is empty; write it again with im2rec --list")
+    return items
 
 
 def as_label(values: Any) -> Any:

@@ -66,7 +66,7 @@ class Program:
 
         The batch begins at sample `first` of those that the program was made for.
         """
-        stride = math.prod(self.shape) * self.dtype.itemsize
+        stride = self._calls[-1].target_bytes
         if pixels.load is None:
             args = self._args[first:] if len(self._args) > 1 else self._args
             self._drive(pixels.base, pixels.stride, pixels.rows, args, target, stride)
@@ -174,12 +174,14 @@ def _walk(
 ) -> None:
     work = scratch + 2 * buffer_bytes
     prefetched = min(max(stride, int(args[0, 1] * args[0, 2] * args[0, 3])), _PREFETCHED_BYTES)
+    ahead, fetched = max(_PREFETCHED_BYTES // 2 // max(prefetched, _CACHE_LINE), 1), 0
     for sample in range(len(rows)):
-        if sample + 1 < len(rows):
-            # Shuffled rows are far apart, so the processor cannot guess the next one.
-            following = base + rows[sample + 1] * stride
-            for offset in range(0, prefetched, _CACHE_LINE):
-                prefetch(following + offset)
+        # Shuffled rows are far apart, so the processor cannot guess the next ones.
+        while fetched <= min(sample + ahead, len(rows) - 1):
+            start = base + rows[fetched] * stride
+            for address in range(start & -_CACHE_LINE, start + prefetched, _CACHE_LINE):
+                prefetch(address)
+            fetched += 1
         own_args = args[sample if len(args) > 1 else 0]
         source = base + rows[sample] * stride
         for step in range(len(steps)):

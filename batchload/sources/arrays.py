@@ -10,7 +10,7 @@ import numpy as np
 from batchload import trees
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
-from batchload.columns import Column, Items, Rows
+from batchload.columns import Column, Items, Rows, place_of
 from batchload.errors import shape_text
 from batchload.sampling.task import Indices
 from batchload.sources.base import Source, checked_rows
@@ -47,10 +47,10 @@ class Field:
 class _NumpyField(Field):
     def __init__(self, values: np.ndarray) -> None:
         super().__init__(np.asarray(values))
-        self._kind = Kind.NUMPY
+        self._kind, self._place = Kind.NUMPY, place_of(values)
 
     def gather(self, rows: np.ndarray) -> Column:
-        return Rows(self.values, rows, self._kind)
+        return Rows(self.values, rows, self._kind, self._place)
 
     def is_batched(self) -> bool:
         return True
@@ -70,13 +70,13 @@ class _MxnetField(_NumpyField):
         address = arrays.ready_address(self._owner)
         if address != self._address:
             self._look(address)
-        return Rows(self.values, rows, self._kind)
+        return Rows(self.values, rows, self._kind, self._place)
 
     def _look(self, address: int) -> None:
         values = arrays.view(self._owner)
         # An item of a flat NDArray has shape (1,).
         self.values = values[:, None] if values.ndim == 1 and self._kind is Kind.LEGACY else values
-        self._address = address
+        self._address, self._place = address, place_of(self.values)
 
 
 class ArraySource(Source):
@@ -90,7 +90,7 @@ class ArraySource(Source):
         self._fields = fields if isinstance(fields, tuple) else (fields,)
 
     def read(self, indices: Indices, batch: Batch) -> trees.Tree:
-        rows = checked_rows(indices, min(map(len, self._fields)))
+        rows = checked_rows(indices, min([len(field.values) for field in self._fields]))
         columns = tuple([field.gather(rows) for field in self._fields])
         return columns if self._is_tuple else columns[0]
 

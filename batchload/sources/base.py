@@ -12,6 +12,8 @@ from batchload.errors import RowProblem
 from batchload.sampling.task import Indices, as_array
 from batchload.steps import Batch, Line, Step
 
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+
 
 class Source(Step):
     """Reads the samples of a task, through any `take`, `shard`, `sample` and `filter`."""
@@ -56,18 +58,21 @@ class IndexSource(Source):
 
 def checked_rows(indices: Indices, length: int) -> np.ndarray:
     """The indices as int64 in [0, length). Every index passes here before it becomes an address."""
-    types = () if isinstance(indices, (range, np.ndarray)) else set(map(type, indices))
-    if not all(issubclass(cls, (int, np.integer)) for cls in types):
+    if not isinstance(indices, (range, np.ndarray)) and not _are_integers(indices):
         indices = [_integer(row, index) for row, index in enumerate(indices)]
-    rows = as_array(indices)
-    # As unsigned numbers, negative ones are too large too.
-    if rows.dtype == np.int64 and rows.view(np.uint64).max() < length:
+    rows = indices if type(indices) is np.ndarray else as_array(indices)
+    # As unsigned numbers, negative ones are too large too. `argmax` is quicker than `max`.
+    if rows.dtype == _INT64 and 0 <= rows.item(rows.view(_UINT64).argmax()) < length:
         return rows
     for row, index in enumerate(indices):
         if not -length <= int(index) < length:
             text = f"is out of range: index {index} in a dataset of {length}; check the sampler"
             raise RowProblem(row, text, IndexError)
     return np.array([int(index) % length for index in indices], np.int64)
+
+
+def _are_integers(indices: Indices) -> bool:
+    return all(issubclass(cls, (int, np.integer)) for cls in set(map(type, indices)))
 
 
 def _integer(row: int, index: Any) -> int:

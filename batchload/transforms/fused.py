@@ -66,9 +66,14 @@ class FusedStep(Step):
     def run(self, batch: Batch) -> None:
         tree = batch.split()
         fields = trees.fields(tree)
-        touched = self._touched_fields(tuple(fields))
-        inputs = {key: pixels_of(fields[key], key, self.label) for key in touched}
-        programs, first = self._programs_for(batch.task, tuple(fields), inputs)
+        keys = tuple(fields)
+        touched = self._touched.get(keys) or self._touched_fields(keys)
+        inputs = {}
+        signature: list[Any] = [keys]
+        for key in touched:
+            inputs[key] = pixels = pixels_of(fields[key], key, self.label)
+            signature += pixels.shape, pixels.dtype
+        programs, first = self._programs_for(batch.task, tuple(signature), inputs)
         for key, program in programs.items():
             keeps_kind = touched[key] and not self.delivers
             kind = fields[key].kind if keeps_kind else arrays.current_kind()
@@ -83,26 +88,23 @@ class FusedStep(Step):
 
     def _touched_fields(self, keys: tuple[Hashable, ...]) -> dict[Hashable, bool]:
         """The fields that some transform changes, and whether each keeps its family of arrays."""
-        touched = self._touched.get(keys)
-        if touched is None:
-            touched = {}
-            for use in self.uses:
-                for key in use.selection.chosen(keys) + use.selection.chosen_masks(keys):
-                    touched[key] = touched.get(key, True) and use.keeps_kind
-            self._touched[keys] = touched
+        touched: dict[Hashable, bool] = {}
+        for use in self.uses:
+            for key in use.selection.chosen(keys) + use.selection.chosen_masks(keys):
+                touched[key] = touched.get(key, True) and use.keeps_kind
+        self._touched[keys] = touched
         return touched
 
     def _programs_for(
-        self, task: Task, keys: tuple[Hashable, ...], inputs: dict[Hashable, Pixels]
+        self, task: Task, signature: tuple[Any, ...], inputs: dict[Hashable, Pixels]
     ) -> tuple[dict[Hashable, Program], int]:
         """A program for each field, and which of its samples is the first of this batch."""
-        signature = (keys, *[(pixels.shape, pixels.dtype) for pixels in inputs.values()])
+        keys = signature[0]
         try:
-            return self._programs[signature], 0
+            if fixed := self._programs.get(signature):
+                return fixed, 0
         except TypeError:  # sizes that differ between samples are arrays, and have no hash
             return self._compile(task, keys, inputs)[0], 0
-        except KeyError:
-            pass
         positions = task.positions
         if task.cursor_after and isinstance(positions, range):
             for drawn in self._drawn_ahead:

@@ -98,7 +98,7 @@ def test_samplers_that_yield_something_else(batches, message):
         ((1, 2), 1, "has a single value, but the batch has 2 fields"),
         ({"a": 1}, {"b": 1}, "has the keys 'b', but the batch has the keys 'a'"),
         (1, None, "holds NoneType"),
-        (1, "one", "holds str"),
+        (1, "one", "holds text"),
         ("one", 1, "holds no text"),
         ([1, 2], [nd.ones(2), 1], "holds a list .* return a tuple"),
     ],

@@ -1,0 +1,25 @@
+"""Kernels are compiled once, and a cache that cannot be used only costs time."""
+
+from tests.helpers import run_python
+
+CODE = """
+    import numpy as np
+    from numba.core import event
+    from batchload import transforms as T
+
+    with event.install_recorder("numba:run_pass") as recorder:
+        result = T.Cast("float32")(np.full((2, 2, 1), 7, np.uint8))
+    print(result.sum(), bool(recorder.buffer))
+"""
+
+
+def test_a_second_start_compiles_nothing_and_a_damaged_cache_is_passed_over(tmp_path):
+    def start():
+        return run_python(CODE, env={"NUMBA_CACHE_DIR": str(tmp_path)})
+
+    assert [start().stdout.split() for _ in range(2)] == [["28.0", "True"], ["28.0", "False"]]
+    for path in tmp_path.rglob("*.nbc"):
+        path.write_bytes(path.read_bytes()[:100])
+    damaged = start()
+    assert damaged.stdout.split() == ["28.0", "True"]
+    assert "NUMBA_CACHE_DIR" in damaged.stderr
