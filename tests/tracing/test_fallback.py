@@ -90,7 +90,7 @@ def test_a_dataset_that_reuses_its_buffer():
     tuples = Reusing(lambda *fields: fields).transform_first(lambda x: x / 2)
     dicts = Reusing(lambda x, y: {"x": x}).transform(lambda sample: sample["x"] / 2)
     for dataset in (tuples, dicts):
-        assert runs(assert_like_gluon(dataset, is_batched=False))[-1] == TRACED
+        assert runs(assert_like_gluon(dataset)) == [TRACED]
 
 
 def test_a_function_that_turns_out_to_reuse_its_buffer():

@@ -222,7 +222,6 @@ READING = {
     "type": lambda x, y: (x + (type(x) is nd.NDArray), y),
     "clock": lambda x, y: (x + (time.time() > 0), y),
     "PIL": lambda x, y: (np.asarray(PIL.Image.fromarray(x.asnumpy()).rotate(180)), y),
-    "conversion": lambda x, y: (np.asarray(x[0, 0]).shape[0], y),
     "stale view": stale_view,
     "write": writes_a_corner,
     "subclass": lambda x, y, block=Doubling(): (block(x), y),  # noqa: B008
@@ -232,6 +231,11 @@ READING = {
 @pytest.mark.parametrize("function", READING.values(), ids=READING)
 def test_a_function_that_cannot_be_followed(function):
     assert_like_gluon(image_dataset(6).transform(function), is_batched=False)
+
+
+def test_numpy_is_not_left_to_convert_an_mxnet_array_value_by_value(either_mode):
+    loader = DataLoader(image_dataset().transform_first(np.array), 5)
+    assert "gives an MXNet array to a NumPy function" in str(loader.explain())
 
 
 def test_the_order_in_memory_is_not_guessed():

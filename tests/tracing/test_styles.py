@@ -4,6 +4,7 @@ import functools
 
 import mxnet as mx
 import numpy as np
+import PIL.Image
 import pytest
 from mxnet import gluon, nd
 from mxnet.gluon.data.vision import transforms as G
@@ -233,6 +234,27 @@ def test_sizes_that_vary_between_batches_are_not_traced_for_ever(monkeypatch):
     dataset = ragged_dataset([(4 + n, 5) for n in range(30)])
     assert_like_gluon(dataset.transform_first(lambda x: x + 1), batch_size=1)
     assert len(traces) < 10
+
+
+def test_photos_of_many_sizes(tmp_path):
+    (tmp_path / "cats").mkdir()
+    for number, size in enumerate(SIZES):
+        picture = PIL.Image.fromarray(random_images(1, *size, seed=number)[0])
+        picture.save(tmp_path / "cats" / f"{number:02}.png")
+    photos = gluon.data.vision.ImageFolderDataset(str(tmp_path))
+    mean = nd.array(MEAN)
+
+    def prepare(x, y):
+        x = mx.image.imresize(x.astype("float32") / 255 - mean, 4, 4, 0)
+        return x.transpose((2, 0, 1)), np.float32(y)
+
+    dataset = photos.transform(prepare)
+    assert_like_gluon(dataset)
+    (expected,) = gluon_batches(dataset, 12)
+    damaged = tmp_path / "cats" / "00.png"
+    damaged.write_bytes(damaged.read_bytes()[:60])
+    loader = DataLoader(dataset, 12, on_error="skip", vectorize="require")
+    assert_same(list(loader), [[field[1:] for field in expected]])
 
 
 def test_a_new_constant_or_shape_compiles_nothing():

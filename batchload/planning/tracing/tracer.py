@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import traceback
 from typing import Any, Callable, NamedTuple, Sequence
 
 from batchload import trees
@@ -41,7 +40,7 @@ def trace_calls(calls: Sequence[SampleCall], data: trees.Tree, any_size: bool = 
             if isinstance(subject, Sample) and len(results) < len(calls):
                 subject.spec()  # a field that is a tuple would be spread over the next call
     if trace.refusal is not None:
-        traceback.clear_frames(trace.refusal.__traceback__)  # a kept refusal must not keep a batch
+        trace.refusal.__traceback__ = None  # a kept refusal must not keep a batch
     return Traced(trace, results)
 
 
