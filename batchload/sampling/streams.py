@@ -13,7 +13,7 @@ from batchload.sampling.task import Indices, as_array
 
 _BLOCK = 8192
 # Reading these runs none of the user's code.
-_PLAIN_ITERATORS = (type(iter([])), type(iter(())), type(iter(range(0))))
+_PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 
 
 class Table:
