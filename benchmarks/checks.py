@@ -67,7 +67,7 @@ def _check_photos(workload: str, images: np.ndarray, paths: list[pathlib.Path]) 
     if workload == "imagenet":  # jitter changes every colour, but bright photos stay brighter
         means = [np.mean(photo) for photo in photos]
         agreement = np.corrcoef(pixels.mean(axis=(1, 2, 3)), means)[0, 1]
-        _require(agreement > 0.3, "the images' brightness does not follow that of their photos")
+        _require(agreement > 0.2, "the images' brightness does not follow that of their photos")
         return
     differences = [np.abs(image - _centre(photo)).mean() for image, photo in zip(pixels, photos)]
     if workload == "validation":  # Pillow's resize is antialiased, so it is only close

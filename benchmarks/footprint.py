@@ -61,14 +61,17 @@ def _add_memory(section: Section, epochs: int) -> None:
         name = f"`{workload}`, {_WAYS[way]}"
         sizes = fresh(probes.memory_over_epochs, workload, way, epochs)
         rows.append((name, *(f"{sizes[key]:.1f}" for key in ("dataset", "first", "last", "most"))))
-        growth, share = sizes["last"] - sizes["first"], 100 * sizes["most"] / sizes["dataset"]
+        growth, share = sizes["last"] - sizes["first"], 100 * sizes["last"] / sizes["dataset"]
         section.targets += [
             Target.at_most(f"{name}: growth over {epochs} epochs", max(growth, 0), 10, " MB"),
-            Target.at_most(f"{name}: memory added, as a share of the dataset", share, 25, "%"),
+            Target.at_most(f"{name}: memory held, as a share of the dataset", share, 25, "%"),
         ]
     section.parts += [
-        "Megabytes of resident memory that a loader with `num_workers=2` adds, read after each "
-        "epoch, in a process that has already loaded Numba and the kernels. A second copy of the "
-        "dataset would add 100%.",
-        table(["Workload", "Dataset", "After epoch 1", f"After epoch {epochs}", "Most"], rows),
+        "Megabytes that a loader with `num_workers=2` adds to a process that has already loaded "
+        "Numba and the kernels. Held memory is read after the allocator has returned what is free, "
+        "and a second copy of the dataset would show there. The last column is the most that was "
+        "resident after any epoch, with the freed batches that the allocator keeps.",
+        table(
+            ["Workload", "Dataset", "Held, epoch 1", f"Held, epoch {epochs}", "Most resident"], rows
+        ),
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import json
 import os
 import pathlib
@@ -21,7 +23,6 @@ import psutil
 from mxnet import gluon, nd
 
 _WAYS = {"batch": workloads.batch_way, "stock": workloads.stock_way}
-_TIME_TO_FILL_QUEUE = 1.0
 
 
 def fresh(probe: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
@@ -93,16 +94,14 @@ def memory_over_epochs(workload: str, way: str, epoch_count: int) -> dict[str, f
 
     source = workloads.source(workload)
     epoch_of(gluon.data.ArrayDataset(*(field.copy() for field in source[:2000])))()
-    before, epoch, sizes = _megabytes(), epoch_of(source), []
-    for _ in range(epoch_count):
+    before, epoch, resident, held = _megabytes_held(), epoch_of(source), [], []
+    for number in range(epoch_count):
         epoch()
-        sizes.append(_megabytes() - before)
-    return {
-        "dataset": data.arrays(workload)[0].nbytes / 1e6,
-        "first": sizes[0],
-        "last": sizes[-1],
-        "most": max(sizes),
-    }
+        resident.append(_megabytes() - before)
+        if number in (0, epoch_count - 1):
+            held.append(_megabytes_held() - before)
+    dataset = data.arrays(workload)[0].nbytes / 1e6
+    return {"dataset": dataset, "first": held[0], "last": held[-1], "most": max(resident)}
 
 
 def cost_of_records(small: str, large: str, own_class: bool) -> dict[str, float]:
@@ -132,15 +131,31 @@ def peak_memory_of_photos(path: str) -> float:
     before = peak = _megabytes()
     loader = batchload.DataLoader(dataset, data.BATCH_SIZES["photos"], True, num_workers=2)
     for position, _ in enumerate(loader):
-        time.sleep(_TIME_TO_FILL_QUEUE * (position == 2))
+        if position == 2:
+            _wait_until_idle()
         peak = max(peak, _megabytes())
     return peak - before
+
+
+def _wait_until_idle() -> None:
+    busy = True
+    while busy:
+        start = time.process_time()
+        time.sleep(0.3)
+        busy = time.process_time() - start > 0.005
 
 
 def _megabytes() -> float:
     """Resident memory, less mapped files, which the system can take back at any time."""
     memory = psutil.Process().memory_info()
     return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+
+def _megabytes_held() -> float:
+    """The same without what is free: glibc keeps a varying number of freed batches resident."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return _megabytes()
 
 
 if __name__ == "__main__":

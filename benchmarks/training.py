@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> Section:
     method = (
         "Forward, backward and an SGD step for each batch, on the CPU, with the transforms written "
         "the stock way: only the loader's class differs. Each loader's first batch is checked. The "
-        f"loaders then take turns for {rounds} whole epochs each, and the clock stops when MXNet "
+        f"loaders then take turns at whole epochs, {rounds} each, and the clock stops when MXNet "
         "has finished. The limit trains on batches that were loaded beforehand."
     )
     section = Section("Training", [method])
