@@ -112,7 +112,7 @@ def _mxnet_builds() -> Iterator[_Finding]:
         yield _Finding("MXNet builds", listed or "none that pip knows of")
         return
     fix = (
-        "Several MXNet builds share one folder and have overwritten each other. Run: "
+        "Several MXNet builds are installed, and overwrite or hide each other. Run: "
         f"pip uninstall {' '.join(sorted(builds))}, then install only the one that you want."
     )
     yield _Finding("MXNet builds", listed, fix, is_fatal=True)
