@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import pathlib
@@ -93,7 +94,8 @@ def memory_over_epochs(workload: str, way: str, epoch_count: int) -> dict[str, f
         )
 
     source = workloads.source(workload)
-    epoch_of(gluon.data.ArrayDataset(*(field.copy() for field in source[:2000])))()
+    small = epoch_of(gluon.data.ArrayDataset(*(field.copy() for field in source[:2000])))
+    small()  # it stays alive, or freeing it would offset what is measured
     before, epoch, resident, held = _megabytes_held(), epoch_of(source), [], []
     for number in range(epoch_count):
         epoch()
@@ -153,6 +155,7 @@ def _megabytes() -> float:
 
 def _megabytes_held() -> float:
     """The same without what is free: glibc keeps a varying number of freed batches resident."""
+    gc.collect()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
     return _megabytes()
