@@ -32,6 +32,9 @@ class Killer(threading.Thread):
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self.kills = 0
+        self.may_kill = (
+            False  # once a batch has come since the last kill, so that some work is done
+        )
         self.done = threading.Event()
         self._random = random.Random(0)  # the global one is borrowed by the undisturbed loader
 
@@ -41,10 +44,10 @@ class Killer(threading.Thread):
                 family = psutil.Process().children(recursive=True)
                 wants_template = self._random.random() < _TEMPLATE_SHARE
                 victims = [child for child in family if bool(child.children()) == wants_template]
-                if victims:
+                if victims and self.may_kill:
                     number = self._random.choice([signal.SIGKILL, signal.SIGSEGV])
                     self._random.choice(victims).send_signal(number)
-                    self.kills += 1
+                    self.kills, self.may_kill = self.kills + 1, False
 
 
 def soak(method: str, code: str, seconds: float) -> list[Any]:
@@ -64,7 +67,7 @@ def soak(method: str, code: str, seconds: float) -> list[Any]:
                 ):
                     if None in pair or not all(map(np.array_equal, *pair)):
                         sys.exit(f"{method}, {code}: batch {number} of epoch {epoch} differs")
-                    compared += 1
+                    compared, killer.may_kill = compared + 1, True
             except RuntimeError as error:  # chance may hit one batch three times, or every start
                 if "3 workers died" not in str(error) and "while it was starting" not in str(error):
                     raise

@@ -24,6 +24,8 @@ _MEMORY_GOALS = {
     ("ndarray", "forkserver"): 25,
 }
 _MOST_GROWTH_MB = 1
+# Each of Gluon's loaders that does not fork takes long to start, so one stands for them all.
+_BESIDE_GLUON = {("numpy", "spawn"), ("numpy", "fork"), ("ndarray", "fork")}
 # Code and num_workers, the samples in a round, and the least ratio to Gluon.
 _SPEED_GOALS = {
     ("numpy", 2): (CIFAR_COUNT, 2),
@@ -68,15 +70,17 @@ def _memory() -> tuple[str, list[Target]]:
     rows, targets = [], []
     for (code, method), goal in _MEMORY_GOALS.items():
         name = f"{_CODES[code]}, {method}"
-        ours, gluons = _start("batchload", code, method), _start("gluon", code, method)
+        ours = _start("batchload", code, method)
         larger = _start("batchload", code, method, 10 * CIFAR_COUNT)
-        sizes = (f"{start.megabytes:.1f}" for start in (gluons, ours, larger))
-        rows.append([name, *sizes, f"{gluons.seconds:.2f}", f"{ours.seconds:.2f}"])
+        gluons = _start("gluon", code, method) if (code, method) in _BESIDE_GLUON else None
+        sizes = (f"{start.megabytes:.1f}" if start else "" for start in (gluons, ours, larger))
+        times = (f"{start.seconds:.2f}" if start else "" for start in (gluons, ours))
+        rows.append([name, *sizes, *times])
         targets.append(Target.at_most(f"Memory of a worker: {name}", ours.megabytes, goal, " MB"))
         if code != "ndarray":
             growth, measure = larger.megabytes - ours.megabytes, f"Growth at 10× the data: {name}"
             targets.append(Target.at_most(measure, growth, _MOST_GROWTH_MB, " MB"))
-        if method == "spawn":
+        if gluons and method == "spawn":
             ratio = gluons.seconds / ours.seconds
             targets.append(Target.at_least(f"First batch, sooner than Gluon: {name}", ratio, 5))
     header = ["Code", "Gluon, MB", "batchload, MB", "at 10× the data, MB"]

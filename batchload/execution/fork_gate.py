@@ -22,12 +22,12 @@ _closings: list[bool] = []  # for each time that it did, whether it was busy its
 
 def busy() -> ContextManager[None]:
     """Hold forks off, once any that is under way has ended."""
-    return _being(True)
+    return _Being(True)
 
 
 def waiting() -> ContextManager[None]:
     """Allow forks while a busy thread only waits for another process."""
-    return _being(False)
+    return _Being(False)
 
 
 @contextlib.contextmanager
@@ -40,13 +40,17 @@ def closed() -> Iterator[None]:
         _open()
 
 
-@contextlib.contextmanager
-def _being(is_busy: bool) -> Iterator[None]:
-    was_busy = _set_busy(is_busy)
-    try:
-        yield
-    finally:
-        _set_busy(was_busy)
+class _Being:
+    __slots__ = ("_state",)
+
+    def __init__(self, is_busy: bool) -> None:
+        self._state = is_busy
+
+    def __enter__(self) -> None:
+        self._state = _set_busy(self._state)
+
+    def __exit__(self, *exception: object) -> None:
+        _set_busy(self._state)
 
 
 def _set_busy(is_busy: bool) -> bool:
@@ -55,9 +59,11 @@ def _set_busy(is_busy: bool) -> bool:
         was_busy = me in _busy
         if was_busy and not is_busy:
             _busy.remove(me)
-            _changed.notify_all()
+            if _forker is not None:
+                _changed.notify_all()
         elif is_busy and not was_busy:
-            _changed.wait_for(lambda: _forker in (None, me))
+            while _forker not in (None, me):
+                _changed.wait()
             _busy.add(me)
     return was_busy
 

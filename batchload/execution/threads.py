@@ -58,8 +58,8 @@ class _Turn:
     __slots__ = ("_before", "_is_over", "_passed")
 
     def __init__(self, previous: _Turn | None) -> None:
+        self._passed: threading.Lock = threading.Lock()
         self._before = previous._passed if previous else None
-        self._passed = threading.Lock()
         self._passed.acquire()
         self._is_over = False
 

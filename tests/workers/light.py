@@ -36,6 +36,11 @@ def segfault():
     ctypes.string_at(0)
 
 
+def exit_if_exists(path):
+    if path.exists():
+        os._exit(1)
+
+
 def sleep_here():
     time.sleep(600)
 

@@ -135,6 +135,22 @@ def test_a_killed_template_that_cannot_be_replaced_costs_one_epoch(load, offspri
     assert_same(list(loader), undisturbed[1])
 
 
+@pytest.mark.filterwarnings("ignore:batchload's")
+def test_replacements_that_cannot_start_are_an_error(load, tmp_path):
+    class Fragile:
+        def __reduce__(self):
+            return light.exit_if_exists, (tmp_path / "broken",)
+
+    loader = load(light.Indexed(8, lambda index, _: index, Fragile()), "spawn", num_workers=1)
+    (worker,) = workers_of(loader, 1)
+    (tmp_path / "broken").touch()
+    worker.kill()
+    with pytest.raises(RuntimeError, match="ended while it was starting"):
+        list(loader)
+    (tmp_path / "broken").unlink()
+    assert len(list(loader)) == 2
+
+
 def test_code_that_crashes_while_it_is_loaded_fails_at_once(load):
     class Fatal:
         def __reduce__(self):

@@ -9,6 +9,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import gluon
+from mxnet.gluon.data.vision.transforms import ToTensor
 
 from tests.helpers import assert_same
 from tests.workers import light
@@ -70,6 +71,13 @@ def test_an_exception_keeps_its_type_and_the_workers_go_on(load, method):
     order[:] = [[1, 2]]
     assert next(iter(loader)).asnumpy().tolist() == [1, 2]
     assert set(workers_of(loader)) == workers
+
+
+def test_a_stock_transform_that_cannot_be_batched_after_all_runs_in_a_worker(load):
+    dataset = numbers(lambda _: np.random.rand(2, 2, 3)).transform_first(ToTensor())
+    with pytest.raises((ValueError, AssertionError), match="NDArray") as caught:
+        list(load(dataset, "spawn", vectorize="auto", num_workers=1))
+    assert "in a worker process" in whole_text(caught.value)
 
 
 def test_an_operators_late_error_names_its_sample(load):

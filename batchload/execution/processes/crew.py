@@ -154,10 +154,13 @@ class Crew:
         try:
             self._launcher.await_worker(starting[0])
         except StartFailed:
-            self._mourn_unheard(starting[0], "while starting")
-            raise
-        self._failed_starts = 0
-        self.give_back(starting.pop(0))
+            self.bury(process := starting.pop(0))
+            self._mourn_unheard(process, "while starting")
+            if not starting:  # or else the others have yet to show whether starting works
+                raise
+        else:
+            self._failed_starts = 0
+            self.give_back(starting.pop(0))
 
     def _mourn_unheard(self, process: Process, circumstances: str) -> None:
         # Where warnings are errors, nobody would catch this one on the supervisor's thread.

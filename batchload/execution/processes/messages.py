@@ -10,7 +10,6 @@ import numpy as np
 from batchload import trees
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
-from batchload.bridge.modes import Modes
 from batchload.columns import Column, Finished, Items, Rows
 from batchload.execution.processes import pickling
 from batchload.execution.processes.packed_error import PackedError
@@ -33,12 +32,12 @@ class Request(NamedTuple):
     data: trees.Tree
     origins: dict[int, str]
     skips: bool
-    modes: Modes
+    modes: tuple[bool, ...]
     timeout: float
 
 
 class Reply(NamedTuple):
-    task: Task
+    task: Task | None  # if samples were skipped
     data: trees.Tree
     result: Any
     container: type
@@ -97,7 +96,7 @@ def _compact_column(column: Column) -> Column:
         return Rows(np.array(values), None, Kind.NUMPY)
     if type(values[0]) is not np.ndarray and arrays.kind_of(values[0]) in (None, Kind.NUMPY):
         return column
-    views = [arrays.view(value) for value in values]
+    views = values if type(values[0]) is np.ndarray else list(map(arrays.view, values))
     if views[0].dtype.kind not in "buif" or not (views[0].ndim or column.kind is Kind.MX_NP):
         return column
     if len({(view.shape, view.dtype) for view in views}) == 1:

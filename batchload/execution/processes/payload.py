@@ -149,7 +149,7 @@ def _append(file: IO[bytes], data: Any, aligned: bool = True) -> int:
 
 
 def _shared(start: int, shape: tuple[int, ...], dtype: np.dtype, kind: Kind) -> Any:
-    values = np.ndarray(shape, dtype, _memory, start)
+    values: np.ndarray = np.ndarray(shape, dtype, _memory, start)
     return values if kind is Kind.NUMPY else arrays.borrow(values, kind)
 
 

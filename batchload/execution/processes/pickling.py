@@ -18,6 +18,8 @@ import numpy as np
 
 from batchload.bridge import arrays, handles
 
+_ARRAY_MAKER = np.empty(0).__reduce_ex__(5)[0]
+
 _loader_ids: dict[type, tuple[int, str]] = {}  # in a spawned worker
 
 
@@ -40,6 +42,8 @@ class Pickler(cloudpickle.Pickler):
         return self._stream.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
+        if _is_ordinary(value):
+            return NotImplemented
         if isinstance(value, type) and not _is_importable(value):
             if not self._by_value:
                 return _class_with, _loader_ids.get(value) or _identity(value)
@@ -47,7 +51,7 @@ class Pickler(cloudpickle.Pickler):
         kind = arrays.kind_of(value)
         if kind is arrays.Kind.NUMPY and type(value) in (np.ndarray, np.memmap):
             # Only a contiguous array is kept out of the pickle itself.
-            return np.require(value, requirements="CE").__reduce_ex__(5)
+            return np.require(value, requirements=["C", "E"]).__reduce_ex__(5)
         if kind in (arrays.Kind.LEGACY, arrays.Kind.MX_NP):
             return arrays.copy_in, (arrays.view(value), kind)
         return handles.reduced(value) or super().reducer_override(value)
@@ -58,6 +62,20 @@ def loads(data: bytes | memoryview, buffers: Iterable[Any] = ()) -> Any:
     value = unpickler.load()
     _loader_ids.update(unpickler.load())
     return value
+
+
+def _is_ordinary(value: Any) -> bool:
+    """A quick answer for what every message holds, which plain pickle gets right."""
+    cls = type(value)
+    if cls is np.ndarray:
+        return bool(value.flags.c_contiguous)
+    if isinstance(value, type):
+        return value is np.dtype or _is_ours(value)
+    return value is _ARRAY_MAKER or _is_ours(cls) or isinstance(value, np.dtype)
+
+
+def _is_ours(cls: type) -> bool:
+    return str(cls.__module__).startswith("batchload.") and "<" not in cls.__qualname__
 
 
 def _identity(cls: type) -> tuple[int, str]:
@@ -84,7 +102,8 @@ def _class_with(identity: int, name: str) -> type:
 def _all_classes(base: type) -> Iterator[type]:
     seen, pending = {id(base)}, [base]
     while pending:
-        for cls in type.__subclasses__(pending.pop()):
+        subclasses: list[type] = type.__subclasses__(pending.pop())
+        for cls in subclasses:
             if id(cls) not in seen:
                 seen.add(id(cls))
                 pending.append(cls)

@@ -97,7 +97,7 @@ class Pool:
             ) from error
         if isinstance(reply, PackedError):
             raise reply.unpacked()
-        batch.task, batch.data = reply.task, reply.data
+        batch.task, batch.data = batch.task if reply.task is None else reply.task, reply.data
         batch.result, batch.container = reply.result, reply.container
         *earlier, batch.remote_timing = reply.timings
         batch.timings += earlier
@@ -128,7 +128,7 @@ class Pool:
             compact(batch.data),
             {position: str(origin) for position, origin in batch.origins.items()},
             batch.failures is not None,
-            Modes.current(),
+            tuple(Modes.current()),
             self._timeout,
         )
         try:

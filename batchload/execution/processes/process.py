@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import select
 import time
 
 import psutil
@@ -78,7 +79,7 @@ class Process:
         """The reply, unless it is overdue, and whether shared memory had room both ways."""
         fitted = parcel.send(self.connection, self.slot)
         waited = 0.0  # not by the clock, which also runs while the whole job is suspended
-        while not self.connection.poll(min(WATCH_SECONDS, timeout)):
+        while not self._has_spoken(min(WATCH_SECONDS, timeout)):
             if not self.is_alive():  # a child of its own may be holding the pipe open
                 raise EOFError
             waited += WATCH_SECONDS
@@ -124,6 +125,13 @@ class Process:
         with fork_gate.busy():
             for resource in (self.connection, self._lifeline, self.slot, self.ends):
                 resource.close()
+
+    def _has_spoken(self, seconds: float) -> bool:
+        if not hasattr(select, "poll"):
+            return self.connection.poll(seconds)
+        poll = select.poll()  # the connection's own builds a whole selector for each batch
+        poll.register(self.connection, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
 
     def _reap(self, seconds: float) -> None:
         with contextlib.suppress(psutil.Error):

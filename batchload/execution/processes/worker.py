@@ -141,7 +141,7 @@ def _serve(ends: Ends, steps: Steps, is_spawned: bool) -> None:
 
 def _answer(request: Request, steps: Sequence[Step], is_spawned: bool) -> Parcel:
     if "mxnet" in sys.modules:
-        request.modes.adopt()
+        Modes(*request.modes).adopt()
     batch = Batch(request.task, request.data, skips=request.skips)
     batch.origins = request.origins
     for step in steps:
@@ -153,10 +153,8 @@ def _answer(request: Request, steps: Sequence[Step], is_spawned: bool) -> Parcel
     timings = [timing._replace(lane=f"batchload process {os.getpid()}") for timing in batch.timings]
     size = _bytes_with_mxnet() if is_spawned else 0
     try:
-        data = compact(batch.data)
-        return Parcel.of(
-            Reply(batch.task, data, batch.result, batch.container, failures, timings, size)
-        )
+        task, data = None if batch.task is request.task else batch.task, compact(batch.data)
+        return Parcel.of(Reply(task, data, batch.result, batch.container, failures, timings, size))
     except Exception as error:
         raise TypeError(
             f"what {steps[-1].label} made of {batch.names()} cannot be sent from a worker process "
