@@ -171,7 +171,8 @@ def test_a_sample_that_a_kernel_cannot_take_gets_the_code_itself():
 def test_such_a_sample_can_be_skipped():
     dataset = ragged_dataset([(9, 9), (8, 9), (9, 8), (9, 9), (9, 9), (3, 9), (9, 9)])
     loader = DataLoader(dataset.transform_first(G.CropResize(0, 0, 6, 6)), 7, on_error="skip")
-    ((_, labels),) = loader
+    with pytest.warns(RuntimeWarning, match="sample 5"):
+        ((_, labels),) = loader
     assert labels.asnumpy().tolist() == [0, 1, 2, 3, 4, 6]
     assert [error.index for error in loader.errors] == [5]
 

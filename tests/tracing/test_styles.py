@@ -254,7 +254,8 @@ def test_photos_of_many_sizes(tmp_path):
     damaged = tmp_path / "cats" / "00.png"
     damaged.write_bytes(damaged.read_bytes()[:60])
     loader = DataLoader(dataset, 12, on_error="skip", vectorize="require")
-    assert_same(list(loader), [[field[1:] for field in expected]])
+    with pytest.warns(RuntimeWarning, match="sample 0"):
+        assert_same(list(loader), [[field[1:] for field in expected]])
 
 
 def test_a_new_constant_or_shape_compiles_nothing():
