@@ -24,6 +24,9 @@ METHOD = (
     "the median, lowest and highest round. CPU time counts all threads and processes."
 )
 
+# The chart shows only the faster set-up of these.
+_BEST_OF = {"Gluon": peers.STOCK, "PyTorch, indexed by batch": peers.PYTORCH_BATCHED}
+
 
 class Pace(NamedTuple):
     rounds: int
@@ -64,8 +67,10 @@ class Results:
 
     def chart(self, ours: Mapping[str, str]) -> dict[str, float]:
         """`ours` maps the chart's names for batchload's bars to their rows."""
-        shown = [p.name for p in peers.PEERS if p.name in self.rates and p not in peers.STOCK]
-        bars = {"Gluon": self.stock, **{name: self[name] for name in shown}}
+        bars = {peer.name: self[peer.name] for peer in peers.PEERS if peer.name in self.rates}
+        for label, set_ups in _BEST_OF.items():
+            if set_ups[0].name in bars:
+                bars[label] = max(bars.pop(peer.name) for peer in set_ups)
         bars.update({label: self[name] for label, name in ours.items() if name in self.rates})
         return {name: round(rate) for name, rate in bars.items()}
 

@@ -46,10 +46,14 @@ ARRAY_ITER = Peer("NDArrayIter, converted beforehand", "gluon1.array_iter", _MNI
 RECORD_ITER = Peer("ImageRecordIter", "gluon1.record_iter", ("photos",))
 GLUON_2 = Peer("Gluon 2.0, C++ loader", "gluon2.batches", _COMMON, ".venv-peers-gluon2")
 PYTORCH = Peer("PyTorch, torchvision v2", "pytorch.per_sample", _COMMON, ".venv-peers", "torch")
-PYTORCH_BATCHED = PYTORCH._replace(
-    name="PyTorch, indexed by batch", adapter="pytorch.per_batch", workloads=("mnist",)
+PYTORCH_BATCHED = tuple(
+    PYTORCH._replace(name=f"PyTorch, indexed by batch, {threads}", adapter=to, workloads=("mnist",))
+    for threads, to in (
+        ("1 thread", "pytorch.per_batch"),
+        ("2 threads", "pytorch.per_batch_threaded"),
+    )
 )
 DALI = Peer("DALI on the CPU", "dali.batches", _COMMON, ".venv-peers", "nvidia-dali-cuda120")
 FFCV = Peer("FFCV, converted beforehand", "ffcv.batches", _COMMON[1:], ".venv-peers", "ffcv")
 
-PEERS = (*STOCK, ARRAY_ITER, RECORD_ITER, GLUON_2, PYTORCH, PYTORCH_BATCHED, DALI, FFCV)
+PEERS = (*STOCK, ARRAY_ITER, RECORD_ITER, GLUON_2, PYTORCH, *PYTORCH_BATCHED, DALI, FFCV)

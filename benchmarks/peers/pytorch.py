@@ -25,13 +25,18 @@ def per_sample(workload: str, folder: pathlib.Path | None) -> Iterator[Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
 
-def per_batch(workload: str, folder: None) -> Iterator[Any]:
+def per_batch(workload: str, folder: None, threads: int = 1) -> Iterator[Any]:
     """The fastest way for a transform without draws: no loader, and one index for each batch."""
+    torch.set_num_threads(threads)
     images, labels = map(torch.from_numpy, data.arrays(workload))
     while True:
         for indices in torch.randperm(len(images)).split(data.BATCH_SIZES[workload]):
             batch = images.index_select(0, indices).permute(0, 3, 1, 2)
             yield batch.float().div_(255), labels[indices]
+
+
+def per_batch_threaded(workload: str, folder: None) -> Iterator[Any]:
+    return per_batch(workload, folder, data.CORES)
 
 
 class _Samples(Dataset):

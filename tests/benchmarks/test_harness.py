@@ -70,6 +70,7 @@ def test_peers_that_are_not_built_are_named_and_give_no_target(tmp_path, monkeyp
     results = lineup.Results({name: timing.Rate(x, x, x, 0) for name, x in speeds.items()})
     assert results.against("gain", "ours", peers.STOCK, 6) == [("gain", "5×", "≥ 6×", False)]
     assert results.against("gain", "ours", [peers.DALI, peers.FFCV], 1) == []
+    assert results.chart({"new": "ours"}) == {"Gluon": 20, peers.FFCV.name: 50, "new": 100}
 
 
 def test_writing_replaces_one_section_and_charts_them_all(tmp_path):
