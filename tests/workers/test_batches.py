@@ -21,7 +21,7 @@ from batchload.columns import Items
 from batchload.execution.processes.descriptors import nameless_file
 from batchload.execution.processes.messages import Parcel, compact
 from batchload.execution.processes.slot import Slot
-from tests.helpers import assert_same, image_dataset, random_images
+from tests.helpers import assert_same, image_dataset, mx_array, random_images
 from tests.workers import light
 from tests.workers.support import numbers, workers_of
 
@@ -98,6 +98,13 @@ def test_ragged_samples_dicts_and_text(load, method):
     assert_same(list(load(dataset, method, batchify_fn=list)), expected)
     dataset = light.Indexed(8, lambda index: {"x": np.full(2, index), "name": f"é{index}"})
     assert_same(list(load(dataset, method)), list(load(dataset, num_workers=0)))
+
+
+@pytest.mark.parametrize("odd", [np.ones(2, np.int32), np.ones(3, np.float32)])
+def test_mxnet_samples_that_differ_are_not_forced_together(load, either_mode, odd):
+    dataset = numbers(lambda value: mx_array(odd if value == 6 else np.ones(2, np.float32)))
+    with pytest.raises(ValueError, match=r"sample 6 (has dtype int32|is 3), but the batch"):
+        list(load(dataset))
 
 
 def test_a_ragged_batch_names_its_odd_sample(load):

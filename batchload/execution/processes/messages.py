@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from typing import Any, NamedTuple
 
@@ -96,9 +97,24 @@ def _compact_column(column: Column) -> Column:
         return Rows(np.array(values), None, Kind.NUMPY)
     if type(values[0]) is not np.ndarray and arrays.kind_of(values[0]) in (None, Kind.NUMPY):
         return column
+    if arrays.is_mxnet(values[0]) and (stacked := _stacked_by_mxnet(values)) is not None:
+        return Rows(stacked, None, column.kind)
     views = values if type(values[0]) is np.ndarray else list(map(arrays.view, values))
     if views[0].dtype.kind not in "buif" or not (views[0].ndim or column.kind is Kind.MX_NP):
         return column
     if len({(view.shape, view.dtype) for view in views}) == 1:
         return Rows(np.array(views), None, column.kind)
     return Items(views, column.kind)
+
+
+def _stacked_by_mxnet(values: list[Any]) -> np.ndarray | None:
+    """One operator costs less than a view of each sample."""
+    from mxnet.base import MXNetError
+
+    first, kind = values[0], arrays.kind_of(values[0])
+    forms = {(value.shape, value.dtype) for value in values}  # the operator ignores dtypes
+    # The operator takes a size of 0 for an unknown one, and on 1.6 it has no booleans.
+    if kind and len(forms) == 1 and first.ndim and first.size and first.dtype != np.bool_:
+        with contextlib.suppress(MXNetError):  # their contexts differ
+            return arrays.view(arrays.stack(values, kind))
+    return None

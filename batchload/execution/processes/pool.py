@@ -86,6 +86,7 @@ class Pool:
             for each in steps:
                 if len(batch):
                     venues.unasked_thread(each, batch)
+                    batch.drop_failed()
             return
         parcel = self._ask(parcel, step, batch)
         try:
