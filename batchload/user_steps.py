@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
@@ -25,6 +26,10 @@ class Passing(enum.Enum):
     FIRST = enum.auto()  # the first field alone: `transform_first`
 
 
+_WHOLE, _FIRST = Passing.WHOLE, Passing.FIRST  # looking a member up is slow, once for each sample
+_PLAIN = (np.ndarray, np.generic, int, float, str, bytes, type(None))
+
+
 class Packed(NamedTuple):
     """Stands in for a tuple on its way from one member of a `Compose` to the next."""
 
@@ -41,11 +46,11 @@ class SampleCall(NamedTuple):
     reason: str = ""  # why it is not batched, and what to change
 
     def apply(self, sample: Any) -> Any:
-        if self.passing is Passing.WHOLE or not isinstance(sample, tuple):
+        if self.passing is _WHOLE or not isinstance(sample, tuple):
             result = self.function(sample)
         elif type(sample) is Packed:
             result = self.function(sample.value)
-        elif self.passing is Passing.FIRST and len(sample) > 1:
+        elif self.passing is _FIRST and len(sample) > 1:
             return (self.function(sample[0]), *sample[1:])
         else:
             result = self.function(*sample)
@@ -78,7 +83,7 @@ class SampleStep(Step):
                 batch.fail(row, error, name_of(call.function))
                 results.append(None)
         # An operator's error comes at the first wait, and only here is its sample still known.
-        for row, sample in enumerate(results):
+        for row, sample in enumerate(() if _are_plain(results) else results):
             try:
                 for value in trees.leaves(sample):
                     if arrays.is_mxnet(value):
@@ -211,6 +216,14 @@ def _per_sample_line(function: Callable[..., Any], reason: str) -> Line:
         reason if not location or location.rpartition(":")[0] in reason else f"{location}: {reason}"
     )
     return Line(name_of(function), "per sample", note, is_batched=False)
+
+
+def _are_plain(samples: list[Any]) -> bool:
+    """A quick way to know that they hold no MXNet array."""
+    types = set(map(type, samples))
+    if types == {tuple}:
+        types = set(map(type, itertools.chain.from_iterable(samples)))
+    return all(issubclass(cls, _PLAIN) for cls in types)
 
 
 def _snapshot(sample: Any) -> Any:

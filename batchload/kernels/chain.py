@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 
 from batchload.columns import Shape, Size
-from batchload.kernels import pointwise, resize, scaling, table, window
+from batchload.kernels import lookup, pointwise, resize, table, window
 from batchload.kernels.compiler import Kernel
 from batchload.kernels.program import Call, Program, python_kernel
 
@@ -245,22 +245,12 @@ class Chain:
     def _look_up(self, held: table.Table) -> None:
         axis = 0 if held.is_split else held.axis
         channels = 1 if axis is None else int(self.shape[axis])
-        if channels == 1 and held.is_plain_cast:
-            self._emit(self._address(pointwise.cast, UINT8, self.dtype), ())
-            return
-        if channels > 1 and held.is_split:
-            look_up = pointwise.look_up_and_split
-            compute = scaling.scale_and_split if channels == 3 else None
-        elif axis:
-            look_up, compute = pointwise.look_up_pixels, None
-        else:
-            look_up, compute = pointwise.look_up_planes, scaling.scale_planes
-        moments = scaling.moments(held, channels) if compute else None
-        if compute and moments is not None:
-            self._emit(self._address(compute, UINT8, FLOAT32), (channels,), moments)
-        else:
-            address = self._address(look_up, UINT8, _UNSIGNED[self.dtype.itemsize])
-            self._emit(address, (channels,), table.entries(held, channels))
+        layout = lookup.SPLIT if held.is_split else lookup.PIXELS
+        layout = lookup.PLANES if channels == 1 or not (axis or held.is_split) else layout
+        way, constants = lookup.method(held, channels, layout)
+        target = FLOAT32 if self.dtype == FLOAT32 else _UNSIGNED[self.dtype.itemsize]
+        address = self._address(lookup.apply_table, UINT8, target)
+        self._emit(address, (channels, layout, way), constants)
 
     def _emit(
         self,

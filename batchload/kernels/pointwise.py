@@ -1,4 +1,4 @@
-"""Kernels that handle each element by itself: tables, casts, scaling and reordering."""
+"""Kernels that handle each element by itself: casts, scaling and reordering."""
 
 from __future__ import annotations
 
@@ -15,49 +15,6 @@ from batchload.kernels.intrinsics import copy_into
 def copy(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
     count = elements(args, 0)
     copy_into(carray(target, count), carray(source, count))
-
-
-@Kernel
-def look_up_planes(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Cut the sample into args[6] equal planes, and send each through its own table."""
-    planes = int(args[6])
-    length = elements(args, 0) // planes
-    before, after = carray(source, (planes, length)), carray(target, (planes, length))
-    tables = carray(constants, (planes, 256), after.dtype)
-    for plane in range(planes):
-        for at in range(length):
-            after[plane, at] = tables[plane, before[plane, at]]
-
-
-@Kernel
-def look_up_pixels(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """HWC to HWC, with a table for each channel."""
-    height, width, channels = sizes(args, 0)
-    shape = (height * width, channels)
-    before, after = carray(source, shape), carray(target, shape)
-    tables = carray(constants, (channels, 256), after.dtype)
-    for channel in range(channels):
-        for at in range(height * width):
-            after[at, channel] = tables[channel, before[at, channel]]
-
-
-@Kernel
-def look_up_and_split(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """HWC to CHW, with a table for each channel."""
-    height, width, channels = sizes(args, 0)
-    area = height * width
-    before, after = carray(source, area * channels), carray(target, (channels, area))
-    tables = carray(constants, (channels, 256), after.dtype)
-    if channels == 3:
-        for at in range(area):
-            red, green, blue = before[3 * at], before[3 * at + 1], before[3 * at + 2]
-            after[0, at] = tables[0, red]
-            after[1, at] = tables[1, green]
-            after[2, at] = tables[2, blue]
-    else:
-        for channel in range(channels):
-            for at in range(area):
-                after[channel, at] = tables[channel, before[np.uintp(at * channels + channel)]]
 
 
 @Kernel
