@@ -104,7 +104,8 @@ def _compact_column(column: Column) -> Column:
         return column
     if len({(view.shape, view.dtype) for view in views}) == 1:
         return Rows(np.array(views), None, column.kind)
-    return Items(views, column.kind)
+    # As NumPy arrays, MXNet samples of several dtypes would be promoted and not refused.
+    return Items(views, column.kind) if len({view.dtype for view in views}) == 1 else column
 
 
 def _stacked_by_mxnet(values: list[Any]) -> np.ndarray | None:
@@ -112,7 +113,7 @@ def _stacked_by_mxnet(values: list[Any]) -> np.ndarray | None:
     from mxnet.base import MXNetError
 
     first, kind = values[0], arrays.kind_of(values[0])
-    forms = {(value.shape, value.dtype) for value in values}  # the operator ignores dtypes
+    forms = {(value.shape, value.dtype) for value in values}
     # The operator takes a size of 0 for an unknown one, and on 1.6 it has no booleans.
     if kind and len(forms) == 1 and first.ndim and first.size and first.dtype != np.bool_:
         with contextlib.suppress(MXNetError):  # their contexts differ
