@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import time
 import tracemalloc
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 import cv2
 import mxnet as mx
@@ -75,8 +76,7 @@ def measure(case: Case, side: int) -> dict[str, float]:
         "OpenCV": _opencv_loop(case.opencv, images, size),
     }
     if case.gluon is not None:
-        samples = [mx.nd.array(image, dtype=image.dtype) for image in images[:size]]
-        contenders["Gluon"] = _gluon_loop(case.gluon, samples)
+        contenders["Gluon"] = _gluon_loop(case.gluon, images, size)
     rates = timing.race({name: _repeated(each) for name, each in contenders.items()}, ROUNDS)
     return {name: 1e6 / rate.median for name, rate in rates.items()}
 
@@ -86,9 +86,16 @@ def _loader(case: Case, images: np.ndarray, batch_size: int) -> DataLoader:
     return DataLoader(dataset.transform_batch(case.ours), batch_size)
 
 
-def _gluon_loop(transform: Callable[[Any], Any], samples: Sequence[Any]) -> timing.Contender:
+def _gluon_loop(
+    transform: Callable[[Any], Any], images: np.ndarray, batch_size: int
+) -> timing.Contender:
+    """One batch a call, since a whole pass can take seconds; in turn, or it would stay in cache."""
+    samples = list(mx.nd.array(images, dtype=images.dtype))
+    starts = itertools.cycle(range(0, len(samples), batch_size))
+
     def run() -> int:
-        results = [transform(sample) for sample in samples]
+        start = next(starts)
+        results = [transform(sample) for sample in samples[start : start + batch_size]]
         mx.nd.waitall()
         return len(results)
 
