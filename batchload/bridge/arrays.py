@@ -26,6 +26,7 @@ _DTYPES = [np.dtype(name) for name in "float32 float64 float16 uint8 int32 int8 
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _CPU, _GPU = 1, 2
 _SMALL_BYTES = 1 << 14
+_LARGEST_HEAP_BLOCK = (32 << 20) - (16 << 10)
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 # `ctypes.memmove`, but holding on to the GIL.
@@ -57,6 +58,9 @@ class _Api:
         # For calls that cannot block: handing the GIL over costs more than they do.
         self.quick = ctypes.PyDLL(self.lib._name, handle=self.lib._handle)
         self.has_large_arrays = mxnet.runtime.Features().is_enabled("INT64_TENSOR_SIZE")
+        # glibc returns freed memory to the system, to be faulted in again for the next batch, until
+        # it has once seen a block this large freed. That would cost several times the kernels.
+        np.empty(_LARGEST_HEAP_BLOCK, np.uint8)
 
 
 _api = functools.lru_cache(maxsize=None)(_Api)

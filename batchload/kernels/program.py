@@ -174,17 +174,18 @@ def _walk(
 ) -> None:
     work = scratch + 2 * buffer_bytes
     prefetched = min(max(stride, int(args[0, 1] * args[0, 2] * args[0, 3])), _PREFETCHED_BYTES)
-    ahead, fetched = max(_PREFETCHED_BYTES // 2 // max(prefetched, _CACHE_LINE), 1), 0
+    lines, last = prefetched // _CACHE_LINE + 2, len(rows) - 1
+    ahead, lines_a_step = 1 + 32 // lines, (lines + len(steps) - 1) // len(steps)
     for sample in range(len(rows)):
-        # Shuffled rows are far apart, so the processor cannot guess the next ones.
-        while fetched <= min(sample + ahead, len(rows) - 1):
-            start = base + rows[fetched] * stride
-            for address in range(start & -_CACHE_LINE, start + prefetched, _CACHE_LINE):
-                prefetch(address)
-            fetched += 1
+        # Shuffled rows are far apart, so the processor cannot guess the next ones. The first line
+        # goes earlier still, since finding its page takes longer than reading it.
+        prefetch(base + rows[min(sample + ahead + 3, last)] * stride)
+        upcoming = base + rows[min(sample + ahead, last)] * stride
         own_args = args[sample if len(args) > 1 else 0]
         source = base + rows[sample] * stride
         for step in range(len(steps)):
+            for line in range(step * lines_a_step, min((step + 1) * lines_a_step, lines)):
+                prefetch(upcoming + line * _CACHE_LINE)
             first = steps[step, 1]
             if own_args[first] == 0:
                 continue

@@ -20,8 +20,8 @@ from batchload.steps import Batch, Line, Step
 from batchload.transforms.base import Unfit, height_and_width
 
 _MOST_PROGRAMS = 32
-# Drawing costs about the same for a thousand samples as for a hundred.
-_DRAWN_AHEAD = 1024
+# Drawing costs about the same for two thousand samples as for a hundred.
+_DRAWN_AHEAD = 2048
 
 
 class Use(NamedTuple):
