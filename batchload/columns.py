@@ -217,13 +217,18 @@ class Items(Column):
             ]
             require_same(held, "holds {}, but the batch holds {}")
             return list(self.values)
-        if arrays.is_mxnet(first) and all(map(arrays.is_mxnet, self.values)):
+        is_one_class = len(set(map(type, self.values))) == 1
+        if arrays.is_mxnet(first) and (is_one_class or all(map(arrays.is_mxnet, self.values))):
             _require_one_shape(self.values)
-            _require_one_dtype(self.values)
             # MXNet's stack takes a size of 0 for an unknown one, and 1.6 has none for booleans.
             if first.size and first.dtype != np.bool_:
                 arrays.require_room((len(self.values), *first.shape))
-                return arrays.stack(self.values, kind)
+                try:
+                    return arrays.stack(self.values, kind)
+                except Exception:
+                    _require_one_dtype(self.values)
+                    raise
+            _require_one_dtype(self.values)
         return super().deliver(kind)
 
     def select(self, rows: Sequence[int]) -> Column:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import enum
-import itertools
-from typing import Any, Callable, Hashable, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -83,11 +82,9 @@ class SampleStep(Step):
                 batch.fail(row, error, name_of(call.function))
                 results.append(None)
         # An operator's error comes at the first wait, and only here is its sample still known.
-        for row, sample in enumerate(() if _are_plain(results) else results):
+        for row, value in _mxnet_arrays(results):
             try:
-                for value in trees.leaves(sample):
-                    if arrays.is_mxnet(value):
-                        arrays.wait(value)
+                arrays.wait(value)
             except Exception as error:
                 batch.fail(row, error, self.label)
         batch.data = Items(results)
@@ -218,12 +215,16 @@ def _per_sample_line(function: Callable[..., Any], reason: str) -> Line:
     return Line(name_of(function), "per sample", note, is_batched=False)
 
 
-def _are_plain(samples: list[Any]) -> bool:
-    """A quick way to know that they hold no MXNet array."""
-    types = set(map(type, samples))
-    if types == {tuple}:
-        types = set(map(type, itertools.chain.from_iterable(samples)))
-    return all(issubclass(cls, _PLAIN) for cls in types)
+def _mxnet_arrays(samples: list[Any]) -> Iterator[tuple[int, Any]]:
+    """Every MXNet array in the samples, with its row. It goes by whole fields where it can."""
+    is_table = set(map(type, samples)) == {tuple} and len(set(map(len, samples))) == 1
+    for field in zip(*samples) if is_table else [samples]:
+        types = set(map(type, field))
+        if len(types) == 1 and arrays.is_mxnet(field[0]):
+            yield from enumerate(field)
+        elif not all(issubclass(cls, _PLAIN) for cls in types):
+            for row, part in enumerate(field):
+                yield from ((row, value) for value in trees.leaves(part) if arrays.is_mxnet(value))
 
 
 def _snapshot(sample: Any) -> Any:

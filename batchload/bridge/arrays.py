@@ -226,7 +226,8 @@ def as_kind(array: Any, kind: Kind) -> Any:
 def stack(arrays: Sequence[Any], kind: Kind) -> Any:
     """Stack with MXNet's operator, which keeps gradients and leaves GPU data where it is."""
     mx = _api().mx
-    arrays = [as_kind(array, kind) for array in arrays]
+    if set(map(type, arrays)) != {_api().classes[kind]}:
+        arrays = [as_kind(array, kind) for array in arrays]
     stacked = mx.np.stack(arrays) if kind is Kind.MX_NP else mx.nd.stack(*arrays)
     return moved(stacked, mx.cpu(0)) if on_host(stacked) else stacked
 

@@ -14,7 +14,7 @@ intrinsic: Any = extending.intrinsic  # its annotation takes the typing context 
 _BYTES = ir.IntType(8).as_pointer()
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
-MIRRORED_PIXELS = 8
+MIRRORED_PIXELS = 16
 
 
 @intrinsic
@@ -38,7 +38,7 @@ def prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0i8")
-        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        for_reading, keep_close, is_data = _INT32(0), _INT32(2), _INT32(1)
         builder.call(
             function, [builder.inttoptr(values[0], _BYTES), for_reading, keep_close, is_data]
         )

@@ -175,7 +175,7 @@ def _walk(
     work = scratch + 2 * buffer_bytes
     prefetched = min(max(stride, int(args[0, 1] * args[0, 2] * args[0, 3])), _PREFETCHED_BYTES)
     lines, last = prefetched // _CACHE_LINE + 2, len(rows) - 1
-    ahead, lines_a_step = 1 + 32 // lines, (lines + len(steps) - 1) // len(steps)
+    ahead, lines_a_step = 2 + 32 // lines, (lines + len(steps) - 1) // len(steps)
     for sample in range(len(rows)):
         # Shuffled rows are far apart, so the processor cannot guess the next ones. The first line
         # goes earlier still, since finding its page takes longer than reading it.

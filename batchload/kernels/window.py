@@ -85,6 +85,22 @@ def _mirrored(at: int, low: int, high: int, mode: int) -> int:
 
 
 @helper
+def _inside(start: int, step: int, low: int, high: int, size: int) -> tuple[int, int]:
+    """The range of a span's entries that lie inside the source. The others are padding."""
+    first = min(max(low - start if step == 1 else start - high + 1, 0), size)
+    return first, max(min(high - start if step == 1 else start - low + 1, size), first)
+
+
+@helper
+def _repeat(after: Any, line: Any) -> None:
+    filled = min(len(line), len(after))
+    copy_span(after, 0, line, 0, filled)
+    while 0 < filled < len(after):
+        copy_span(after, filled, after, 0, min(filled, len(after) - filled))
+        filled *= 2
+
+
+@helper
 def _copy_reversed(after: Any, to: int, before: Any, start: int, count: int, channels: int) -> None:
     if count >= MIRRORED_PIXELS and channels in (1, 3):
         last = count - MIRRORED_PIXELS
@@ -113,31 +129,32 @@ def copy_window(source: Any, target: Any, args: Any, constants: Any, work: Any) 
     before, after = carray(source, elements(args, 0)), carray(target, new_height * length)
     blank = carray(constants, length, after.dtype)
 
-    # Columns [first, stop) of the result lie inside the source, and the others are padding.
-    first = min(max(low - left if step == 1 else left - high + 1, 0), new_width)
-    stop = max(min(high - left if step == 1 else left - low + 1, new_width), first)
+    first, stop = _inside(left, step, low, high, new_width)
     shown, leftmost = stop - first, left + first if step == 1 else left - stop + 1
 
-    for y in range(new_height):
-        row, line = top + y * row_step, y * length
-        inside = low_row <= row < high_row
-        if mode == CONSTANT:
-            if not inside or shown < new_width:
-                copy_span(after, line, blank, 0, length)
-            if not inside:
-                continue
-        elif not inside:
-            row = _mirrored(row, low_row, high_row, mode)
-        if shown:
-            to, start = line + first * channels, (row * width + leftmost) * channels
-            if step == 1:
-                copy_span(after, to, before, start, shown * channels)
-            else:
-                _copy_reversed(after, to, before, start, shown, channels)
-        if mode != CONSTANT:
-            for edge in range(new_width - shown):
-                x = edge if edge < first else edge + shown
-                column = _mirrored(left + x * step, low, high, mode)
-                to, start = line + x * channels, (row * width + column) * channels
-                for channel in range(channels):
-                    after[np.uintp(to + channel)] = before[np.uintp(start + channel)]
+    above, below = _inside(top, row_step, low_row, high_row, new_height)
+    if mode == CONSTANT and (shown < new_width or below - above < new_height):
+        _repeat(after, blank)
+    to, start = first * channels, leftmost * channels
+    if shown == new_width == width and step == row_step == 1:  # whole rows, which adjoin
+        count = (below - above) * length
+        copy_span(after, above * length, before, (top + above) * length if count else 0, count)
+    elif shown and step == 1:
+        for y in range(above, below):
+            row = start + (top + y * row_step) * width * channels
+            copy_span(after, to + y * length, before, row, shown * channels)
+    elif shown:
+        for y in range(above, below):
+            row = start + (top + y * row_step) * width * channels
+            _copy_reversed(after, to + y * length, before, row, shown, channels)
+    if mode == CONSTANT:
+        return
+    for y in range(new_height if shown < new_width or below - above < new_height else 0):
+        row = _mirrored(top + y * row_step, low_row, high_row, mode) * width
+        skipped = shown if above <= y < below else 0
+        for edge in range(new_width - skipped):
+            x = edge if edge < first else edge + skipped
+            column = _mirrored(left + x * step, low, high, mode)
+            to, start = y * length + x * channels, (row + column) * channels
+            for channel in range(channels):
+                after[np.uintp(to + channel)] = before[np.uintp(start + channel)]
