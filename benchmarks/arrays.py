@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import argparse
 
-from mxnet import gluon
+from mxnet import gluon, nd
 
 import batchload
 from benchmarks import data, limits, lineup, peers, workloads
 from benchmarks.lineup import Lineup, Pace, Results
 from benchmarks.report import Section, Target, table
-from benchmarks.timing import epochs_of, race
+from benchmarks.timing import epochs_of, race, wait_for
 
 _PACES = {
-    "mnist": Pace(5, 0.25),
+    "mnist": Pace(9, 0.15),
     "mnist-large": Pace(3, 0.25),  # one of Gluon's batches takes seconds
-    "cifar": Pace(5, 0.3),
+    "cifar": Pace(9, 0.2),
     "dense": Pace(5, 0.3),
+    "dense-hybridized": Pace(5, 0.3),
 }
 _DESCRIPTIONS = {
     "mnist": "60,000 images of 28×28×1 bytes, batch 100: channels first, float32, divided by 255.",
@@ -24,8 +25,9 @@ _DESCRIPTIONS = {
     "cifar": "50,000 images of 32×32×3 bytes, batch 128: pad 4 and random crop, random flip, "
     "ToTensor, Normalize. The stock way uses GluonCV's `RandomCrop`.",
     "dense": "50,000 vectors of 60 floats, batch 500, through Dense(10), Dense(35) and Dense(10).",
+    "dense-hybridized": "The same with the net hybridized, which speeds Gluon's calls up most.",
 }
-_STOCK_GOALS = {"mnist": 100, "mnist-large": 100, "cifar": 150, "dense": 100}
+_STOCK_GOALS = {**dict.fromkeys(_PACES, 100), "cifar": 150}
 _WORKER_COUNTS = (0, 2, 8)
 _UNBATCHABLE_IMAGES = 4000
 
@@ -83,7 +85,10 @@ def _measure(workload: str, pace: Pace) -> Results:
         samples, size = data.arrays(workload)[0], data.BATCH_SIZES[workload]
         if workload.startswith("mnist"):
             loaders.add("Limit: a kernel alone, 1 thread", limits.kernel_alone(samples, size))
-        if workload != "dense":
+        if workload.startswith("dense"):
+            net, batch = workloads.dense_net(workload), nd.array(samples[:size])
+            loaders.add("Limit: the net alone, on one batch", lambda: wait_for(net(batch)))
+        else:
             loaders.add("Limit: copying the output, 1 thread", limits.copy_alone(samples, size))
         return loaders.race()
 

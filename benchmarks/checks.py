@@ -37,7 +37,7 @@ def check(
     sources = data.arrays(workload)[0][labels]
     if workload == "cifar":
         _check_crops(images, sources)
-    elif workload == "dense":
+    elif workload.startswith("dense"):
         expected = sources[:, 0] @ np.linalg.multi_dot(data.dense_weights()[::-1]).T
         _require_close(images.reshape(len(images), -1), expected, 1e-4)
     else:

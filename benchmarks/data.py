@@ -14,6 +14,7 @@ BATCH_SIZES = {
     "mnist-large": 10_000,
     "cifar": 128,
     "dense": 500,
+    "dense-hybridized": 500,
     "photos": 64,
     "imagenet": 64,  # photos with colour jitter and lighting added
     "validation": 64,  # photos through Resize(256) and CenterCrop(224)
@@ -33,6 +34,7 @@ _SHAPES = {
     "mnist-large": (60_000, 28, 28, 1),
     "cifar": (50_000, 32, 32, 3),
     "dense": (50_000, 1, 60),
+    "dense-hybridized": (50_000, 1, 60),
 }
 
 
@@ -41,7 +43,7 @@ def arrays(workload: str) -> tuple[np.ndarray, np.ndarray]:
     """Seeded random samples, the same in every process. Labels are indices, for the checks."""
     shape, rng = _SHAPES[workload], np.random.RandomState(0)
     labels = np.arange(shape[0], dtype=np.int32)
-    if workload == "dense":
+    if workload.startswith("dense"):
         return rng.rand(*shape).astype(np.float32), labels
     return rng.randint(0, 256, shape, dtype=np.uint8), labels
 

@@ -31,8 +31,8 @@ def source(workload: str, folder: pathlib.Path | None = None) -> gluon.data.Data
 def stock_way(workload: str, dataset: gluon.data.Dataset) -> gluon.data.Dataset:
     if workload.startswith("mnist"):
         return dataset.transform_first(channels_first_and_scaled)
-    if workload == "dense":
-        return dataset.transform_first(_dense_net())
+    if workload.startswith("dense"):
+        return dataset.transform_first(dense_net(workload))
     steps = [_stock_random_crop()] if workload == "cifar" else []
     return dataset.transform_first(_composed(stock_transforms, workload, steps))
 
@@ -42,8 +42,8 @@ def batch_way(workload: str, dataset: gluon.data.Dataset) -> gluon.data.Dataset:
 
     if workload.startswith("mnist"):
         return dataset.transform_batch(transforms.ToTensor())
-    if workload == "dense":
-        return dataset.transform_batch(_dense_net())
+    if workload.startswith("dense"):
+        return dataset.transform_batch(dense_net(workload))
     steps = [transforms.RandomCrop(32, pad=data.PAD)] if workload == "cifar" else []
     return dataset.transform_batch(_composed(transforms, workload, steps))
 
@@ -73,13 +73,13 @@ def _composed(library: Any, workload: str, steps: list[Any]) -> Any:
     return library.Compose([*steps, library.ToTensor(), library.Normalize(data.MEAN, data.STD)])
 
 
-def _dense_net() -> gluon.Block:
+def dense_net(workload: str) -> gluon.Block:
     net = gluon.nn.HybridSequential()
     for weight in data.dense_weights():
         constant = mx.init.Constant(nd.array(weight))
         net.add(gluon.nn.Dense(len(weight), in_units=weight.shape[1], weight_initializer=constant))
     net.initialize()
-    net.hybridize()
+    net.hybridize(workload == "dense-hybridized")
     return net
 
 

@@ -35,7 +35,7 @@ class Peer(NamedTuple):
 
 
 _MNIST = ("mnist", "mnist-large")
-_ALL = (*_MNIST, "cifar", "dense", "photos", "imagenet", "validation")
+_ALL = (*_MNIST, "cifar", "dense", "dense-hybridized", "photos", "imagenet", "validation")
 _COMMON = ("mnist", "cifar", "photos")
 
 STOCK = (

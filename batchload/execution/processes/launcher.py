@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -36,6 +37,7 @@ class Launcher:
         self._modes = Modes.current()
         self._interpreter = Interpreter()
         self._code: payload.Payload | None = None
+        self._code_memory: mmap.mmap | None = None
         self._template: Process | None = None
         self._first: Process | None = None
         try:
@@ -87,6 +89,8 @@ class Launcher:
             self._template.end(_TEMPLATE_GRACE)
         if self._code is not None:
             self._code.file.close()
+        if self._code_memory is not None:
+            self._code_memory.close()
 
     def _fork_template(self) -> None:
         template = self._template = Process()
@@ -120,6 +124,7 @@ class Launcher:
         if self._code is None:
             with fork_gate.busy():
                 self._code = payload.write(self._steps, self._fallbacks)
+            self._code_memory = payload.held_in_memory(self._code.file)
         process = self._spawn()
         try:
             ready = process.await_ready()

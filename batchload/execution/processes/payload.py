@@ -22,7 +22,7 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import Kind
 from batchload.execution.processes import pickling
-from batchload.execution.processes.descriptors import nameless_file
+from batchload.execution.processes.descriptors import nameless_file, private
 from batchload.execution.processes.slot import warn_of_small_shared_memory
 from batchload.steps import Step
 
@@ -51,6 +51,17 @@ def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
             "neither shared memory nor the temporary folder has room for the dataset's arrays; "
             "point TMPDIR to a larger disk, or use start_method='fork'"
         ) from error.__cause__
+
+
+def held_in_memory(file: IO[bytes]) -> mmap.mmap:
+    """Map every page in the loader too.
+
+    Linux counts a page that only one process has touched as that process's own, so a worker would
+    seem to grow with the dataset.
+    """
+    memory = private(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE].max()
+    return memory
 
 
 def read(file: IO[bytes]) -> list[memoryview]:
