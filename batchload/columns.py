@@ -216,7 +216,7 @@ class Items(Column):
                 for value in self.values
             ]
             require_same(held, "holds {}, but the batch holds {}")
-            return list(self.values)
+            return _copied(self.values)
         is_one_class = len(set(map(type, self.values))) == 1
         if arrays.is_mxnet(first) and (is_one_class or all(map(arrays.is_mxnet, self.values))):
             _require_one_shape(self.values)
@@ -268,6 +268,10 @@ def _is_text(value: object) -> bool:
 def _has_text(values: list[Any]) -> bool:
     could_be = any(issubclass(cls, (str, bytes, list)) for cls in set(map(type, values)))
     return could_be and any(map(_is_text, values))
+
+
+def _copied(values: list[Any]) -> list[Any]:
+    return [_copied(value) if isinstance(value, list) else value for value in values]
 
 
 def _is_empty_list(value: object) -> bool:

@@ -247,6 +247,16 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy plans anew, and starts workers of its own."""
+        self.clean()
+        running = {f"_DataLoader__{name}": None for name in ("plan", "executor", "epochs")}
+        return {**vars(self), **running, "errors": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__epochs = weakref.WeakSet()
+
     def __prepare(self) -> tuple[Plan, Executor]:
         """The plan for the dataset as it is now, and an executor for it."""
         batchify = None if gluon_data.is_default_batchify(self._batchify_fn) else self._batchify_fn

@@ -91,5 +91,7 @@ def _resolve(argument: str, wanted: Sequence[Any], keys: Sequence[Hashable]) -> 
                     + ", ".join(map(repr, keys))
                 )
             key = keys[key]
+        if key in resolved:
+            raise ValueError(f"{argument}={tuple(wanted)} names field {key!r} twice; name it once")
         resolved.append(key)
     return resolved

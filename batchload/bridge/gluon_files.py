@@ -24,6 +24,15 @@ class Offsets:
     def __iter__(self) -> Any:
         return map(self._reader.idx.__getitem__, self._reader.keys)
 
+    def record(self, index: int) -> bytes | None:
+        """What the dataset's own reader finds there, if anything."""
+        from mxnet.base import MXNetError
+
+        try:
+            return self._reader.read_idx(self._reader.keys[index])
+        except (MXNetError, ValueError):
+            return None
+
 
 class Records(NamedTuple):
     path: str

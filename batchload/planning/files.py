@@ -17,10 +17,9 @@ from batchload.sources.photo_dataset import PhotoDataset
 from batchload.sources.photos import PhotoSource, RecordSource
 from batchload.sources.recordio import RecordFile
 from batchload.sources.stores import FileStore, RecordStore, Store
+from batchload.transforms.arguments import RANDOM_INTERPOLATION
 from batchload.transforms.fused import Use
 from batchload.user_steps import Passing, SampleCall
-
-_RANDOM_INTERPOLATION = 10
 
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -44,11 +43,11 @@ def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
         _warn_of_hidden(dataset, files.classes)
         images: Store = FileStore(files.items)
         parts: list[Any] = [files.items]
-    elif os.path.isfile(files.path):
-        images, parts = RecordStore(RecordFile(files.path), files.offsets), [dataset, files.path]
+    elif (records := _same_records(files)) is not None:
+        images, parts = records, [dataset, files.path]
         if files.flag is None:
-            return FileSource(RecordSource(name, reorderings, images), None, parts)
-    else:  # moved, or the working folder has changed: only MXNet's open handle still finds it
+            return FileSource(RecordSource(name, reorderings, records), None, parts)
+    else:
         return None
     source = PhotoSource(name, reorderings, images, Decoding(is_grey=not files.flag))
     return FileSource(source, files.function, [*parts, files.flag])
@@ -62,8 +61,26 @@ def fixed_resize(stage: Any) -> T.Resize | None:
         transform = stock.equivalent(stage.function) or stage.function
     else:
         return None
-    is_fixed = type(transform) is T.Resize and transform._interpolation != _RANDOM_INTERPOLATION
+    is_fixed = type(transform) is T.Resize and transform._interpolation != RANDOM_INTERPOLATION
     return transform if is_fixed else None
+
+
+def _same_records(files: gluon_files.Records) -> RecordStore | None:
+    """None if the path no longer leads to the file that MXNet has open.
+
+    The file may have been moved or replaced, or the working folder may have changed.
+    """
+    if not os.path.isfile(files.path):
+        return None
+    store = RecordStore(RecordFile(files.path), files.offsets)
+    for index in {0, len(store) // 2, len(store) - 1} if len(store) else ():
+        try:
+            record = store.record(index)[0]
+        except OSError:  # damage is reported with its batch
+            record = None
+        if record != files.offsets.record(index):
+            return None
+    return store
 
 
 def _warn_of_hidden(dataset: Any, classes: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ from batchload.sources.photo_column import Decode
 from batchload.sources.photos import PhotoSource
 from batchload.steps import Batch, Code, Deliver, Line, Step, run_steps
 from batchload.transforms.assembly import assemble
-from batchload.transforms.base import Transform, runs_as_defined
+from batchload.transforms.base import Fusable, Transform, runs_as_defined
 from batchload.transforms.fused import FusedStep, Use
 from batchload.user_steps import BatchifyStep, Passing, SampleCall, SampleStep
 
@@ -53,14 +53,11 @@ def plan_for(
 ) -> Plan:
     """The plan for the dataset as it is now, which is `previous` if nothing has changed."""
     source, stages, parts = unwrap(dataset, splits_composes=vectorize is not False)
-    parts.append(batchify_fn)
+    front = _cacheable_front(stages, batchify_fn) if cache and vectorize is not False else None
+    parts += [batchify_fn, repr(front)]
     if previous is not None and previous.still_fits(parts):
         return previous
     if cache and isinstance(source, PhotoSource):
-        front = files.fixed_resize(stages[0]) if stages and vectorize is not False else None
-        # A batchify_fn that comes before the resize has to see the images without it.
-        if batchify_fn is not None and not _last_per_sample(stages):
-            front = None
         source.cache(cache, front)
         stages = stages[front is not None :]
     probe = _Probe(0 if isinstance(source, IndexSource) else len(dataset))
@@ -184,6 +181,13 @@ class _Planner:
             step.gets_mxnet = any(isinstance(earlier, FusedStep) for earlier in self._steps)
         self._steps.append(step)
         self._probe.follow(step)
+
+
+def _cacheable_front(stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> Fusable | None:
+    # A batchify_fn that comes before the resize has to see the images without it.
+    if not stages or (batchify_fn is not None and not _last_per_sample(stages)):
+        return None
+    return files.fixed_resize(stages[0])
 
 
 def _last_per_sample(stages: list[Stage]) -> int:

@@ -37,6 +37,9 @@ class Field:
     def gather(self, rows: np.ndarray) -> Column:
         return Items(list(map(self.values.__getitem__, rows.tolist())))
 
+    def has_moved(self) -> bool:
+        return False
+
     def is_batched(self) -> bool:
         return not len(self) or isinstance(self.values[0], (numbers.Number, np.generic, str, bytes))
 
@@ -46,11 +49,16 @@ class Field:
 
 class _NumpyField(Field):
     def __init__(self, values: np.ndarray) -> None:
-        super().__init__(np.asarray(values))
-        self._kind, self._place = Kind.NUMPY, place_of(values)
+        super().__init__(values)
+        self._kind, self._shape, self._place = Kind.NUMPY, values.shape, place_of(values)
 
     def gather(self, rows: np.ndarray) -> Column:
-        return Rows(self.values, rows, self._kind, self._place)
+        # Resizing or reshaping in place moves the rows.
+        place = self._place if self.values.shape == self._shape else None
+        return Rows(np.asarray(self.values), rows, self._kind, place)
+
+    def has_moved(self) -> bool:
+        return (self.values.shape, place_of(self.values)) != (self._shape, self._place)
 
     def is_batched(self) -> bool:
         return True
@@ -76,7 +84,7 @@ class _MxnetField(_NumpyField):
         values = arrays.view(self._owner)
         # An item of a flat NDArray has shape (1,).
         self.values = values[:, None] if values.ndim == 1 and self._kind is Kind.LEGACY else values
-        self._address, self._place = address, place_of(self.values)
+        self._address, self._shape, self._place = address, self.values.shape, place_of(self.values)
 
 
 class ArraySource(Source):
@@ -88,6 +96,10 @@ class ArraySource(Source):
         super().__init__(name, reorderings)
         self._is_tuple = isinstance(fields, tuple)
         self._fields = fields if isinstance(fields, tuple) else (fields,)
+
+    @property
+    def is_current(self) -> bool:
+        return not any(field.has_moved() for field in self._fields)
 
     def read(self, indices: Indices, batch: Batch) -> trees.Tree:
         rows = checked_rows(indices, min([len(field.values) for field in self._fields]))

@@ -17,6 +17,7 @@ from batchload.sources.recordio import DamagedFile
 MAX_PIXELS = 250_000_000
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
+_PNG = b"\x89PNG\r\n\x1a\n"
 _ORIENTATION_TAG = 0x0112
 # For each EXIF orientation: whether to swap the axes, and then the steps down and across.
 _UPRIGHT = {
@@ -47,8 +48,14 @@ class Encoded:
         self._decoding = decoding
         self._data = data
         self._jpeg = Jpeg(data) if data.startswith(START) else None
+        self._essence = _png_essence(data, decoding) if data.startswith(_PNG) else data
         if self._jpeg is None:
-            image = _opened(data)
+            image = _opened(self._essence)
+            if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+                raise DamagedFile(
+                    f"the {image.format} image holds floats, or signed or 32-bit integers; convert "
+                    "it to 8 or 16 bits, or read it in a dataset of your own"
+                )
             height, width, exif = image.height, image.width, [image.info.get("exif", b"")]
         else:
             height, width, exif = self._jpeg.height, self._jpeg.width, self._jpeg.app1
@@ -81,6 +88,12 @@ class Encoded:
         if self._turn is not None:
             swaps, down, across = self._turn
             pixels = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
+        # Kernels read by the header's size.
+        if pixels.shape[1] != self.width or (trusted_rows is None and len(pixels) != self.height):
+            raise DamagedFile(
+                f"the image has {pixels.shape[1]}×{len(pixels)} pixels, but its header claims "
+                f"{self.width}×{self.height}"
+            )
         return np.ascontiguousarray(pixels)
 
     def _decode_jpeg(self, jpeg: Jpeg, buffer: np.ndarray | None, rows: int | None) -> np.ndarray:
@@ -101,8 +114,8 @@ class Encoded:
 
     def _decode_with_pillow(self) -> np.ndarray:
         try:
-            _opened(self._data).verify()  # loading alone skips a PNG's checksums
-            image = _opened(self._data)
+            _opened(self._essence).verify()  # loading alone skips a PNG's checksums
+            image = _opened(self._essence)
             is_png = image.format == "PNG"
             if self._decoding.is_grey:
                 image.draft("L", None)  # a JPEG's own brightness channel
@@ -111,9 +124,8 @@ class Encoded:
             elif image.mode in ("1", "L", "LA"):
                 pixels = np.asarray(image.convert("L"))[..., None]
             else:
-                pixels = np.asarray(image.convert("RGB" if image.mode == "RGB" else "RGBA"))[
-                    ..., :3
-                ]
+                mode = "RGB" if image.mode == "RGB" else "RGBA"
+                pixels = np.asarray(image.convert(mode))[..., :3]
         except (DamagedFile, MemoryError):
             raise
         except Exception as error:  # Pillow has no one type for a damaged file
@@ -138,6 +150,18 @@ def _opened(data: bytes) -> Any:
                 raise DamagedFile(f"the {name} image's header is damaged: {error}") from None
     found = f"it begins with {data[:12]!r}" if data else "it is empty"
     raise DamagedFile(f"this is not an image in a known format: {found}")
+
+
+def _png_essence(data: bytes, decoding: Decoding) -> bytes:
+    """Without the optional chunks: Pillow refuses a file for a flaw in one, and libpng does not."""
+    kept, start = [_PNG], len(_PNG)
+    while start + 12 <= len(data):
+        length, name = struct.unpack_from(">I4s", data, start)
+        end = start + 12 + length
+        if not name[:1].islower() or (name == b"eXIf" and decoding.always_rotates):
+            kept.append(data[start:end])
+        start = end
+    return b"".join([*kept, data[start:]])
 
 
 def _orientation(blocks: list[bytes]) -> int:

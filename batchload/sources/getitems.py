@@ -49,7 +49,8 @@ class GetItemsStep(Step):
         if isinstance(result, list) and self._lists_samples(result, indices):
             batch.data = Items(result)
         else:
-            batch.data = trees.from_batch(result, self._column)
+            fields = tuple(result) if isinstance(result, list) else result
+            batch.data = trees.map_columns(fields, self._column)  # an inner list is one field
         for column in trees.leaves(batch.data):
             if len(column) != len(batch):
                 raise ValueError(
@@ -77,7 +78,7 @@ class GetItemsStep(Step):
 
     def _column(self, value: Any) -> Column:
         if isinstance(value, list):
-            return Items(value)
+            return Items(list(value))
         kind = arrays.kind_of(value)
         if kind is None or not value.ndim:
             raise TypeError(

@@ -1,8 +1,8 @@
 """Decode JPEG with libjpeg-turbo, and tell damage from harmless oddities.
 
 libjpeg only warns of damage, and only once for each file. So the oddities that can be found
-beforehand (stray bytes between the segments, a missing end marker) are repaired first, which keeps
-them from hiding a warning that matters.
+beforehand (stray bytes between the segments, odd metadata, a missing end marker) are repaired
+first, which keeps them from hiding a warning that matters.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ import simplejpeg
 from batchload.sources.recordio import DamagedFile
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
-_SCAN, _END_CODE, _APP1 = 0xDA, 0xD9, 0xE1
+_SCAN, _END_CODE, _APP0, _APP1, _APP2, _APP14 = 0xDA, 0xD9, 0xE0, 0xE1, 0xE2, 0xEE
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those with a length, and the end
 _EXTRANEOUS = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _HARMLESS = re.compile("SOS parameters")
 # Sound files that libjpeg reads, but its TurboJPEG interface refuses.
-_UNUSUAL = re.compile("JFIF revision|Adobe color transform|ICC marker|determine subsampling")
+_UNUSUAL = re.compile("determine subsampling")
 # A decoder that has lost its way in a scan stops short of the scan's end, by much more than this.
 _MOST_STRAY_BYTES = 64
 # Colour is stored in blocks of up to 16 rows, and a row's colour also depends on the next block.
@@ -57,14 +57,14 @@ class Jpeg:
         self._is_progressive = frame.code in _PROGRESSIVE_FRAMES
         self.app1 = [data[start + 4 : end] for code, start, end in header if code == _APP1]
 
+        parts, before_frame = [data[start:end] for _, start, end in header], header.index(frame)
         # Without stray bytes, each segment begins where the one before it ends.
-        self._height_at = 7 + sum(end - start for _, start, end in header[: header.index(frame)])
-        is_tidy_to_frame = self._height_at == frame.start + 5
+        is_tidy_to_frame = len(START) + sum(map(len, parts[:before_frame])) == frame.start
         self.is_plain_jfif = is_tidy_to_frame and data[2:4] + data[6:11] == b"\xff\xe0JFIF\x00"
-        if len(START) + sum(end - start for _, start, end in header) != header[-1].end:
-            segments = (data[start:end] for _, start, end in header)
-            data = b"".join([START, *segments, data[header[-1].end :]])
-        self.data = data
+        parts = [_repaired(part, self.components) for part in parts]
+        self._height_at = len(START) + sum(map(len, parts[:before_frame])) + 5
+        head, scan = START + b"".join(parts), header[-1].end
+        self.data = data if head == data[:scan] else head + data[scan:]
         self.is_whole = True  # as far as is known: whether it came with its end marker
 
     def decode_checked(self, colours: str, buffer: np.ndarray | None) -> np.ndarray:
@@ -135,6 +135,16 @@ def _segments(data: bytes) -> Iterator[Segment]:
         if position > len(data):
             return
         yield Segment(code, start, position)
+
+
+def _repaired(segment: bytes, components: int) -> bytes:
+    """The segment with what libjpeg would assume, in the place of what it would warn of."""
+    code, name = segment[1], segment[4:9]
+    if code == _APP0 and name == b"JFIF\0" and len(segment) > 9:
+        return segment[:9] + b"\1" + segment[10:]  # the major version
+    if code == _APP14 and name == b"Adobe" and len(segment) > 15 and segment[15]:
+        return segment[:15] + (b"\2" if components == 4 else b"\1") + segment[16:]  # YCCK, YCbCr
+    return b"" if code == _APP2 else segment  # colour profiles are not applied
 
 
 def _refusal(error: ValueError) -> Exception:

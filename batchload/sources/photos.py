@@ -78,8 +78,8 @@ class PhotoSource(Source):
 
     def cache(self, budget: int, front: Fusable | None) -> None:
         """Keep images as they are after `front`, which is then this source's to apply."""
-        self._cache, self._front = ImageCache(len(self._store), budget), front
-        self._cached_entries = list(self._store.entries)
+        self._cache = ImageCache(len(self._store), budget, isinstance(self._store, RecordStore))
+        self._cached_entries, self._front = self._store.snapshot(), front
 
     @property
     def is_slow(self) -> bool:
@@ -91,7 +91,7 @@ class PhotoSource(Source):
         if len(self._store) != len(self._sound):
             return False
         try:
-            return self._cache is None or self._cached_entries == list(self._store.entries)
+            return self._cache is None or self._cached_entries == self._store.snapshot()
         except ValueError:  # a label that is an array has been replaced
             return False
 
@@ -102,11 +102,7 @@ class PhotoSource(Source):
             addresses, sizes = np.zeros(len(rows), np.int64), np.ones((len(rows), 2), np.int32)
             labels = [None] * len(rows)
         else:
-            addresses, sizes, labels = (
-                cache.addresses[rows],
-                cache.sizes[rows],
-                cache.labels[rows].tolist(),
-            )
+            addresses, sizes, labels = cache.addresses[rows], cache.sizes[rows], cache.labels(rows)
         loaders: list[Loader | None] | None = None
         self._cached_batches += 1
         if not addresses.all():
@@ -138,7 +134,8 @@ class PhotoSource(Source):
         report = functools.partial(_report, batch, int(batch.task.positions[row]), self.name)
 
         def load(buffer: np.ndarray, needed_rows: int) -> np.ndarray | None:
-            is_wanted_whole = self._cache is not None and not self._cache.is_full
+            size = encoded.height * encoded.width * self._decoding.channels
+            is_wanted_whole = self._cache is not None and self._cache.has_room(size)
             is_trusted = self._sound[index] == stamp | 1 and not is_wanted_whole
             try:
                 pixels = encoded.decode(buffer, needed_rows if is_trusted else None)

@@ -20,6 +20,10 @@ class Store:
     def __len__(self) -> int:
         return len(self.entries)
 
+    def snapshot(self) -> list[Any]:
+        """Compares equal to a later one if the table has not changed."""
+        return list(self.entries)
+
     def fetch(self, index: int) -> Stored:
         raise NotImplementedError
 
@@ -47,6 +51,9 @@ class RecordStore(Store):
 class FileStore(Store):
     def __init__(self, items: Sequence[tuple[str, Any]]) -> None:
         self.entries = items
+
+    def snapshot(self) -> list[Any]:
+        return list(map(tuple, self.entries))
 
     def fetch(self, index: int) -> Stored:
         path, label = self.entries[index][:2]

@@ -11,7 +11,8 @@ import numpy as np
 
 from batchload.bridge import arrays
 
-INTERPOLATIONS = (0, 1, 2, 3, 4, 9, 10)
+RANDOM_INTERPOLATION = 10
+INTERPOLATIONS = (0, 1, 2, 3, 4, 9, RANDOM_INTERPOLATION)
 
 
 class Arguments:

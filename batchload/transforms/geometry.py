@@ -10,11 +10,11 @@ from batchload.columns import Shape, Size
 from batchload.kernels import window
 from batchload.kernels.chain import NEAREST, Chain
 from batchload.sampling.draws import Draws
-from batchload.transforms.arguments import Arguments, height_width
+from batchload.transforms.arguments import RANDOM_INTERPOLATION, Arguments, height_width
 from batchload.transforms.base import Fusable
 
 _MODES = {"constant": window.CONSTANT, "edge": window.EDGE, "reflect": window.REFLECT}
-_BILINEAR, _CUBIC, _AREA, _AUTO, _RANDOM = 1, 2, 3, 9, 10
+_BILINEAR, _CUBIC, _AREA, _AUTO = 1, 2, 3, 9
 
 
 class _RandomFlip(Fusable):
@@ -144,7 +144,7 @@ class Resampling(Fusable):
         return "calls MXNet for each image that it resizes; interpolation 0 and 1 are faster"
 
     def _code(self, shape: Shape, height: Size, width: Size, rng: Draws) -> Size:
-        if self._interpolation == _RANDOM:
+        if self._interpolation == RANDOM_INTERPOLATION:
             return rng.integers(0, 5)
         if self._interpolation == _AUTO:
             grows = (height > shape[0]) & (width > shape[1])

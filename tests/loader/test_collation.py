@@ -77,3 +77,10 @@ def test_images_without_pixels_pass_the_kernels():
     chain = T.Compose([T.RandomFlipLeftRight(), T.ToTensor(), T.Normalize(0.5, 2)])
     dataset = ArrayDataset(np.zeros((3, 0, 4, 3), np.uint8)).transform_batch(chain)
     assert only_batch(dataset).shape == (3, 3, 0, 4)
+
+
+def test_lists_of_tokens_belong_to_the_batch():
+    sentences = [["a", "b"], ["c"]]
+    (batch,) = DataLoader(sentences, 2)
+    batch[0].append("<end>")
+    assert sentences == [["a", "b"], ["c"]]

@@ -80,3 +80,10 @@ def test_a_bad_sample_is_found_and_skipped():
     with pytest.warns(RuntimeWarning, match="skipped sample 5"):
         assert [len(batch) for batch in loader] == [4, 3, 4]
     assert [(bad.index, type(bad.error)) for bad in loader.errors] == [(5, KeyError)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 8])
+def test_a_field_may_be_a_list_with_an_array_for_each_sample(batch_size):
+    dataset = Batched(lambda x, y: (list(x), y))
+    expected = gluon.data.DataLoader(dataset, batch_size)
+    assert_same(epochs(DataLoader(dataset, batch_size)), epochs(expected))

@@ -1,7 +1,9 @@
 """A batch is the user's, changes take effect, and iterators and threads end when they should."""
 
+import copy
 import gc
 import multiprocessing
+import pickle
 import threading
 import time
 import tracemalloc
@@ -207,3 +209,48 @@ def test_auto_goes_by_what_a_batch_costs(hand_off, words, monkeypatch):
     assert "Runs inline, or on" in str(loader.explain())
     assert_same(list(loader), list(DataLoader(dataset, 2, True, seed=0)))
     assert words in str(loader.explain())
+
+
+def regrown(images):
+    for count in (50_000, len(images)):
+        images.resize((count, *images.shape[1:]), refcheck=False)
+
+
+IN_PLACE = {
+    "resize": lambda images: images.resize((12, 200, 200, 3), refcheck=False),
+    "reshape": lambda images: setattr(images, "shape", (24, 4, 6, 3)),
+    "resize and back": regrown,
+}
+
+
+@pytest.mark.parametrize("change", IN_PLACE)
+def test_an_array_that_moves_between_epochs_is_followed(change):
+    images = random_images()
+    loader = DataLoader(ArrayDataset(images).transform_batch(T.Cast()), 4)
+    list(loader)
+    IN_PLACE[change](images)
+    images += 1
+    assert_same(nd.concat(*loader, dim=0).asnumpy(), images[:12].astype(np.float32))
+
+
+@pytest.mark.parametrize("change", ["resize", "reshape"])
+def test_an_array_that_moves_within_an_epoch_is_followed(change):
+    images = random_images()
+    batches = iter(DataLoader(ArrayDataset(images).transform_batch(T.Cast()), 4))
+    next(batches)
+    IN_PLACE[change](images)
+    assert_same(next(batches).asnumpy(), images[4:8].astype(np.float32))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("options", [*BACKENDS, {"auto_reload": True, **BACKENDS[1]}])
+def test_a_copy_of_a_loader_goes_on_by_itself(clone, options):
+    images = random_images()
+    dataset = ArrayDataset(images).transform_batch(T.RandomCrop(4))
+    loader = DataLoader(dataset, 5, True, seed=3, **options)
+    list(loader)
+    twin, expected = clone(loader), list(loader)
+    loader.close()
+    images[:] = 0
+    assert_same(list(twin), expected)
+    twin.close()

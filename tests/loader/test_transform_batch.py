@@ -192,3 +192,9 @@ def test_masks_and_functions_do_not_go_together():
 
 def test_every_gluon_dataset_has_the_method():
     assert mx.gluon.data.Dataset.transform_batch is ArrayDataset.transform_batch
+
+
+def test_a_field_cannot_be_named_twice():
+    dataset = image_dataset().transform_batch(lambda a, b: (a, b), fields=(0, -2))
+    with pytest.raises(ValueError, match="names field 0 twice"):
+        list(DataLoader(dataset, 4))

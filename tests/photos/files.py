@@ -8,6 +8,8 @@ import numpy as np
 from mxnet import recordio
 from PIL import Image
 
+MAGIC = bytes.fromhex("0a23d7ce")
+
 
 def picture(height=70, width=90, seed=0):
     """Smooth colour with some noise, so that it compresses as a photo does."""
@@ -33,12 +35,23 @@ def oriented(orientation, jfif):
     return data if jfif else data[:2] + data[20:]
 
 
-def png_of(values, colour_type, depth=16, size=None):
-    def chunk(name, body):
-        return (
-            struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
-        )
+ODD_METADATA = {
+    "jfif version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\3"),
+    "colour profile": lambda data: data[:20] + b"\xff\xe2\0\x11ICC_PROFILE\0\5\2x" + data[20:],
+    "adobe transform": lambda data: data[:2] + b"\xff\xee\0\x0eAdobe\0d\0\0\0\0\7" + data[20:],
+}
 
+
+def chunk(name, body):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def png_with(extra):
+    data = encoded(picture(), "PNG")
+    return data[:33] + extra + data[33:]
+
+
+def png_of(values, colour_type, depth=16, size=None):
     header = struct.pack(">IIBBBBB", *(size or values.shape[1::-1]), depth, colour_type, 0, 0, 0)
     rows = b"".join(b"\0" + row.astype(f">u{depth // 8}").tobytes() for row in values)
     body = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")

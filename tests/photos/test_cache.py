@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from mxnet.gluon.data import vision
 
@@ -7,7 +8,7 @@ from batchload import DataLoader
 from batchload import transforms as T
 from batchload.sources.decoding import Encoded
 from tests.helpers import assert_same, epochs
-from tests.photos.files import encoded, jpegs, picture, write_folder
+from tests.photos.files import encoded, jpegs, picture, write_folder, write_records
 
 
 @pytest.fixture
@@ -79,3 +80,37 @@ def test_changed_items_take_effect(small, cache):
     assert labels.asnumpy().tolist() == [9, 1]
     del small.items[5:]
     assert next(iter(loader))[1].asnumpy().tolist() == [9, 0]
+
+
+def test_an_entry_that_is_changed_in_place_takes_effect(small):
+    small.items = [list(item) for item in small.items]
+    loader = DataLoader(small, 20, cache="1MB")
+    list(loader)
+    small.items[0][1] = 9
+    assert next(iter(loader))[1][0].asscalar() == 9
+
+
+def test_a_changed_resize_takes_effect(small):
+    resize = vision.transforms.Resize(16)
+    loader = DataLoader(small.transform_first(resize), 20, cache="1MB")
+    list(loader)
+    resize._size = 8
+    assert next(iter(loader))[0].shape == (20, 8, 8, 3)
+
+
+def test_writing_to_a_label_does_not_reach_the_cache(tmp_path):
+    def shift(image, label):
+        label += 1
+        return label
+
+    path = write_records(tmp_path, jpegs(2), [np.zeros(2), np.ones(2)])
+    loader = DataLoader(vision.ImageRecordDataset(path, transform=shift), 2, cache="1MB")
+    assert [next(iter(loader)).asnumpy().tolist() for _ in range(3)] == [[[1, 1], [2, 2]]] * 3
+
+
+def test_an_image_that_is_too_large_leaves_room_for_the_others(tmp_path):
+    images = [encoded(picture(size, size)) for size in (200, 32, 32, 32)]
+    dataset = vision.ImageFolderDataset(write_folder(tmp_path, images))
+    loader = DataLoader(dataset.transform_batch(T.RandomCrop(8)), 1, cache=10_000)
+    list(loader)
+    assert "3 of 4 images" in str(loader.explain())

@@ -16,6 +16,8 @@ from batchload.sources.decoding import Decoding, Encoded
 from batchload.sources.recordio import DamagedFile, RecordFile, unpack_image
 from tests.helpers import assert_same
 from tests.photos.files import (
+    MAGIC,
+    ODD_METADATA,
     encoded,
     jpegs,
     oriented,
@@ -45,7 +47,11 @@ DAMAGE = {
     "cut in the last rows": (SOUND[:-300], "truncated"),
     "cut, with an end marker": (SOUND[:-300] + b"\xff\xd9", "truncated"),
     "cut behind stray bytes": (SOUND.replace(b"\xff\xdb", b"??\xff\xdb", 1)[:-300], "truncated"),
-    "cut, and of an odd version": (SOUND.replace(b"JFIF\0\1", b"JFIF\0\3")[:-300], "truncated"),
+    **{f"cut, odd {n}": (odd(SOUND[:-300]), "truncated") for n, odd in ODD_METADATA.items()},
+    **{
+        f"a piece missing, odd {name}": (odd(SOUND[:-2000] + SOUND[-500:]), "damaged")
+        for name, odd in ODD_METADATA.items()
+    },
     "cut in the header": (SOUND[:200], "truncated"),
     "cut between scans": (PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")], "truncated"),
     "cut in a progressive scan": (PROGRESSIVE[:-200], "truncated"),
@@ -59,6 +65,8 @@ DAMAGE = {
     "png cut": (PNG[:-200], "truncated or damaged"),
     "png with a flipped bit": (replaced(PNG, 500, bytes([PNG[500] ^ 1])), "damaged"),
     "bmp cut": (encoded(picture(), "BMP")[:-99], "truncated or damaged"),
+    "float tiff": (encoded(picture().convert("F"), "TIFF"), "holds floats"),
+    "32-bit tiff": (encoded(picture().convert("I"), "TIFF"), "32-bit integers"),
     "empty": (b"", "it is empty"),
     "html": (b"<html>404</html>", "begins with b'<html>"),
 }
@@ -206,7 +214,6 @@ def test_any_bytes_give_an_image_of_the_announced_size_or_an_error(data, always_
         assert (pixels.shape, pixels.dtype) == ((image.height, image.width, 3), np.uint8)
 
 
-MAGIC = bytes.fromhex("0a23d7ce")
 RECORDS = b"".join(
     MAGIC + struct.pack("<I", flag << 29 | 28) + bytes(28) for flag in (0, 1, 2, 3, 0)
 )

@@ -1,5 +1,7 @@
 """The pixels are Gluon's, for every kind of file that Gluon reads."""
 
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,17 +15,20 @@ from batchload import transforms as T
 from batchload.sources.decoding import Decoding, Encoded
 from tests.helpers import assert_same, epochs
 from tests.photos.files import (
+    MAGIC,
+    ODD_METADATA,
+    chunk,
     encoded,
     jpegs,
     oriented,
     picture,
     png_of,
+    png_with,
     write_folder,
     write_records,
 )
 
 DEEP = np.random.RandomState(0).randint(0, 2**16, (9, 11, 4))
-MAGIC = bytes.fromhex("0a23d7ce")
 
 
 def with_alpha(image):
@@ -63,7 +68,9 @@ FILES = {
     "stray bytes before the end": lambda: encoded(picture())[:-2] + b"a few stray bytes\xff\xd9",
     "padding before the end": lambda: encoded(picture())[:-2] + bytes(900) + b"\xff\xd9",
     "data after the end": lambda: encoded(picture()) + b"trailer \xff\xda",
-    "unknown jfif version": lambda: encoded(picture()).replace(b"JFIF\0\1", b"JFIF\0\3"),
+    **{name: lambda odd=odd: odd(encoded(picture())) for name, odd in ODD_METADATA.items()},
+    "text with a wrong checksum": lambda: png_with(chunk(b"tEXt", b"a\0b")[:-4] + bytes(4)),
+    "much text": lambda: png_with(chunk(b"zTXt", b"a\0\0" + zlib.compress(b"b" * 3_000_000))),
 }
 
 
@@ -188,3 +195,14 @@ def test_subclasses(tmp_path):
     path = write_records(tmp_path, jpegs(1))
     assert DataLoader(Plain(path), 1).explain().batched
     assert next(iter(DataLoader(Relabelled(path), 1)))[1].asscalar() == 7
+
+
+@pytest.mark.parametrize("cls", [vision.ImageRecordDataset, datasets.ImageRecordDataset])
+def test_a_relative_path_keeps_its_file_in_another_working_folder(cls, tmp_path, monkeypatch):
+    for name, label in (("train", 1.0), ("test", 2.0)):
+        (tmp_path / name).mkdir()
+        write_records(tmp_path / name, jpegs(1), [label])
+    monkeypatch.chdir(tmp_path / "train")
+    dataset = cls("data.rec")
+    monkeypatch.chdir(tmp_path / "test")
+    assert next(iter(DataLoader(dataset, 1)))[1].asscalar() == 1
