@@ -76,8 +76,8 @@ def _same_records(files: gluon_files.Records) -> RecordStore | None:
     for index in {0, len(store) // 2, len(store) - 1} if len(store) else ():
         try:
             record = store.record(index)[0]
-        except OSError:  # damage is reported with its batch
-            record = None
+        except OSError:  # reported with its batch; one read past the end would end MXNet's reader
+            continue
         if record != files.offsets.record(index):
             return None
     return store
