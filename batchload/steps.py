@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import enum
-import functools
 import numbers
 import threading
 import time
 import traceback
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Mapping, NamedTuple, Sequence, Tuple
 
 from batchload import trees
 from batchload.bridge import arrays, profiler
@@ -16,15 +15,9 @@ from batchload.errors import RowProblem, with_origin
 from batchload.sampling.draws import Draws
 from batchload.sampling.task import Task
 
-
-class Timing(NamedTuple):
-    stage: str
-    start: float  # by `time.perf_counter`, which all processes of a machine share
-    seconds: float
-    lane: str  # the thread or process that ran it
-
-
-_timing = functools.partial(tuple.__new__, Timing)  # twice as quick as calling the class
+# A stage, its start by `time.perf_counter` (which all processes of a machine share), its seconds,
+# and the thread or process that ran it. A named tuple would cost 1% of a small batch.
+Timing = Tuple[str, float, float, str]
 
 
 class SampleError(NamedTuple):
@@ -190,6 +183,6 @@ def run_steps(steps: Sequence[Step], batch: Batch) -> Batch:
         else:
             run_step(step, batch)
         end = time.perf_counter()
-        batch.timings.append(batch.remote_timing or _timing((step.label, start, end - start, lane)))
+        batch.timings.append(batch.remote_timing or (step.label, start, end - start, lane))
         batch.remote_timing, start = None, end
     return batch

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import itertools
 import statistics
+import threading
 import time
 from typing import Any, Callable, Iterable, Iterator
 
@@ -14,12 +15,12 @@ from mxnet import autograd, gluon
 
 import batchload
 from batchload.stats import Stats
-from benchmarks import workloads
+from benchmarks import training, workloads
 from benchmarks.report import Section, Target, table
 from benchmarks.timing import epochs_of
 
 _DELAY, _COMPUTE, _STEPS = 0.010, 0.040, 30
-_TRAINING_PAIRS, _TRAINING_STEPS = 40, 4
+_TRAINING_PAIRS = 40
 _MNIST_ROUNDS = 30
 
 
@@ -40,46 +41,75 @@ class _Sleep(mx.operator.CustomOpProp):
 def run(options: argparse.Namespace) -> Section:
     rows, error, naive_factor = _attribution()
     stats_cost, batch_seconds = _stats_cost()
-    ratios, step_seconds, idle_cost = _profiler_cost()
-    low, median, high = (100 * (ratio - 1) for ratio in statistics.quantiles(ratios, n=4))
+    costs = {
+        "Three convolutions, no sections": _profiler_cost(_small_net(), 4, has_sections=False),
+        "Three convolutions, three sections": _profiler_cost(_small_net(), 4, has_sections=True),
+        "ResNet-20, three sections": _profiler_cost(training.resnet_20(), 1, has_sections=True),
+    }
     return Section(
         "Profiling",
         [
             f"Each of {_STEPS} batches is delayed by {_DELAY * 1000:g} ms, and each step queues an "
             f"operator that sleeps for {_COMPUTE * 1000:g} ms in MXNet's engine. A blocking loader "
             "sleeps, then reads the last step's result, as one that reuses its buffers must. A "
-            "lazy loader queues its delay as an operator, and the step reads its own result. Plain "
+            "lazy loader queues its delay as an operator, and the step reads its own result. The "
+            "truth is each delay timed alone, with the cost of running it as an operator. Plain "
             "timers are `perf_counter` around `next` and around the step. Times are for each step.",
             table(["Loader and timer", "Data, ms", "Compute, ms"], rows),
             "`stats` cannot be switched off, so its cost is that of the recording of a real "
             "`mnist` batch, with all its clock readings, repeated alone: "
             f"{stats_cost * 1e6:.2f} µs, beside {batch_seconds * 1e6:.0f} µs for the batch. Both "
             f"are medians of {_MNIST_ROUNDS} alternating rounds.",
-            "The profiler's cost is the median ratio of "
-            f"{_TRAINING_PAIRS} alternating pairs of {_TRAINING_STEPS} training steps, watched "
-            "with three sections and not watched: `cifar` with 2 workers and a net of three "
-            f"convolutions, at {step_seconds * 1000:.0f} ms a step. The quartiles are {low:+.1f}% "
-            f"and {high:+.1f}%. Around an empty step it takes {idle_cost * 1e6:.0f} µs.",
+            f"The profiler's cost is the median ratio of {_TRAINING_PAIRS} alternating pairs of "
+            "short training runs on `cifar` with 2 workers, watched and not watched. Around an "
+            f"empty step with three sections it takes {_idle_cost() * 1e6:.0f} µs. The rest comes "
+            "from waiting at each boundary, which keeps Python from queuing the next operators "
+            "while the engine works. It is fixed for each step, so it shows beside a small net.",
+            table(
+                ["Training", "Step, ms", "Added", "Quartiles"],
+                [
+                    (name, f"{step * 1000:.0f}", f"{median:+.1f}%", f"{low:+.1f}% to {high:+.1f}%")
+                    for name, (step, low, median, high) in costs.items()
+                ],
+            ),
         ],
         [
             Target.at_most("Largest error of the profiler", 100 * error, 10, "%"),
             Target.at_least("Plain timers' data time is off by at least", naive_factor, 3),
             Target.at_most("`stats` on `mnist`", 100 * stats_cost / batch_seconds, 3, "%"),
-            Target.at_most("The profiler on a `cifar` training step", median, 3, "%"),
+            *(
+                Target.at_most(f"The profiler's cost: {name}", median, 3, "%")
+                for name, (_, _, median, _) in costs.items()
+            ),
         ],
     )
 
 
 def _attribution() -> tuple[list[tuple[str, ...]], float, float]:
-    figures, errors, factors = {"The truth": (_DELAY, _COMPUTE)}, [], []
+    figures, errors, factors = {}, [], []
     for kind in ("Blocking", "Lazy"):
+        truth = _alone(_DELAY, is_operator=kind == "Lazy"), _alone(_COMPUTE, is_operator=True)
+        figures[f"{kind}, the truth"] = truth
         naive = _naive_times(*_known_job(is_lazy=kind == "Lazy"))
         data, compute = _profiled_times(*_known_job(is_lazy=kind == "Lazy"))
         figures.update({f"{kind}, plain timers": naive, f"{kind}, `Profiler`": (data, compute)})
-        errors += [abs(data / _DELAY - 1), abs(compute / _COMPUTE - 1)]
-        factors.append(max(naive[0] / _DELAY, _DELAY / naive[0]))
+        errors += [abs(data / truth[0] - 1), abs(compute / truth[1] - 1)]
+        factors.append(max(naive[0] / truth[0], truth[0] / naive[0]))
     rows = [(name, *(f"{each * 1000:.2f}" for each in pair)) for name, pair in figures.items()]
     return rows, max(errors), min(factors)
+
+
+def _alone(seconds: float, is_operator: bool) -> float:
+    """What a delay really takes, with nothing else queued: a Python operator adds a millisecond."""
+    start = mx.nd.zeros(1)
+
+    def delay() -> None:
+        if is_operator:
+            mx.nd.Custom(start, op_type="benchmark_sleep", seconds=seconds).wait_to_read()
+        else:
+            time.sleep(seconds)
+
+    return statistics.mean(_seconds(delay) for _ in range(_STEPS))
 
 
 def _known_job(is_lazy: bool) -> tuple[Iterator[Any], Callable[[Any], None]]:
@@ -129,29 +159,33 @@ def _stats_cost() -> tuple[float, float]:
     loader = batchload.DataLoader(dataset, 100, shuffle=True)
     epoch, stats, clock = epochs_of(loader), Stats(), time.perf_counter
     epoch()
-    real = loader.stats._last_timings
+    stages = list(loader.stats.stage_times)
 
     def record() -> None:
         for _ in range(len(loader)):
-            asked = clock()
-            timings = [type(each)(each.stage, asked, clock() - asked, each.lane) for each in real]
-            stats._record(clock() - asked, clock() - asked, 100, 0, timings)
+            asked, lane, start, timings = clock(), threading.current_thread().name, clock(), []
+            for stage in stages:
+                timings.append((stage, start, clock() - start, lane))
+            now = clock()
+            stats._record(now - asked, now - start, 100, 0, timings)
 
     rounds = [(_seconds(record), _seconds(epoch)) for _ in range(_MNIST_ROUNDS)]
     recording, loading = (statistics.median(laps) / len(loader) for laps in zip(*rounds))
     return recording, loading
 
 
-def _profiler_cost() -> tuple[list[float], float, float]:
-    """The ratios of watched to plain time, a plain step's seconds, and the profiler's own."""
+def _profiler_cost(net: gluon.HybridBlock, steps: int, has_sections: bool) -> tuple[float, ...]:
+    """A plain step's seconds, then the quartiles of what watching adds, in per cent."""
     dataset = workloads.batch_way("cifar", workloads.source("cifar"))
     loader = batchload.DataLoader(dataset, 128, shuffle=True, num_workers=2)
-    net, loss = _small_net(), gluon.loss.SoftmaxCrossEntropyLoss()
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    loss = gluon.loss.SoftmaxCrossEntropyLoss()
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
     profiler = batchload.Profiler()
 
     def train(batches: Iterable[Any], section: Callable[[str], Any]) -> None:
-        for images, labels in itertools.islice(batches, _TRAINING_STEPS):
+        for images, labels in itertools.islice(batches, steps):
             with section("forward"), autograd.record():
                 cost = loss(net(images), labels)
             with section("backward"):
@@ -160,17 +194,19 @@ def _profiler_cost() -> tuple[list[float], float, float]:
                 trainer.step(len(labels))
         mx.nd.waitall()
 
+    watched_section = profiler.section if has_sections else contextlib.nullcontext
     contenders = [
         lambda: train(loader, contextlib.nullcontext),
-        lambda: train(profiler.watch(loader), profiler.section),
+        lambda: train(profiler.watch(loader), watched_section),
     ]
     contenders[0]()
     pairs = []
     for pair in range(_TRAINING_PAIRS):
         order = -1 if pair % 2 else 1
         pairs.append([_seconds(contender) for contender in contenders[::order]][::order])
-    step_seconds = statistics.median(plain for plain, _ in pairs) / _TRAINING_STEPS
-    return [watched / plain for plain, watched in pairs], step_seconds, _idle_cost()
+    step_seconds = statistics.median(plain for plain, _ in pairs) / steps
+    added = [100 * (watched / plain - 1) for plain, watched in pairs]
+    return step_seconds, *statistics.quantiles(added, n=4)
 
 
 def _idle_cost(steps: int = 5000) -> float:
@@ -183,13 +219,11 @@ def _idle_cost(steps: int = 5000) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def _small_net() -> gluon.Block:
+def _small_net() -> gluon.HybridBlock:
     net = gluon.nn.HybridSequential()
     for channels in (16, 32, 64):
         net.add(gluon.nn.Conv2D(channels, 3, padding=1, activation="relu"), gluon.nn.MaxPool2D())
     net.add(gluon.nn.Dense(10))
-    net.initialize(mx.init.Xavier())
-    net.hybridize()
     return net
 
 

@@ -31,14 +31,14 @@ def _perceptron() -> gluon.HybridBlock:
     return net
 
 
-def _resnet_20() -> gluon.HybridBlock:
+def resnet_20() -> gluon.HybridBlock:
     layers, channels = [3, 3, 3], [16, 16, 32, 64]
     return vision.ResNetV1(vision.BasicBlockV1, layers, channels, _CLASSES, thumbnail=True)
 
 
 _JOBS = (
     Job("A small net: a perceptron with layers of 128 and 64", "mnist", 12_000, _perceptron),
-    Job("A large net: ResNet-20", "cifar", 768, _resnet_20),
+    Job("A large net: ResNet-20", "cifar", 768, resnet_20),
 )
 
 

@@ -20,7 +20,7 @@ from benchmarks.transform_cases import CHAIN, CLASSES, Case, cases
 SMALL, LARGE = 32, 224
 BATCH_SIZES = {SMALL: 128, LARGE: 32}
 BATCHES = {SMALL: 40, LARGE: 4}
-ROUNDS, ROUND_SECONDS = 5, 0.06
+ROUNDS, ROUND_SECONDS = 11, 0.06
 
 METHOD = f"""\
 Microseconds for each image, the median of {ROUNDS} rounds in which the three take turns. The images

@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 from batchload.bridge.modes import Modes
 from batchload.execution import venues
+from batchload.execution.audition import HAND_OFF_SECONDS, Audition
 from batchload.execution.threads import Threads
 from batchload.sampling.task import Task
 from batchload.steps import Batch, Code, Step, Venue, run_steps
 
 if TYPE_CHECKING:
     from batchload.execution.processes.pool import Pool
-
-# Below this, handing a batch to a thread and fighting over the GIL costs what it saves.
-HAND_OFF_SECONDS = 0.0008
-# The fastest of several, since the first ones also compile and fault memory in.
-_TIMED_BATCHES = 4
 
 
 class Settings(NamedTuple):
@@ -41,7 +37,7 @@ class Executor:
         self._caller: Venue | None = venues.seeded_caller if settings.is_seeded else None
         self._worker: Venue = venues.unasked_thread
         self._pool: Pool | None = None
-        self._times: list[float] | None = None  # of the first batches, while it is undecided
+        self._audition: Audition | None = None  # while it is undecided
         self._has_started = self._chooses = False
         self._was_slow = True
         self.prefetch = settings.prefetch if settings.num_workers else 0
@@ -62,7 +58,7 @@ class Executor:
 
     @property
     def wants_threads(self) -> bool:
-        return self.thread_count > 0 and self._times is None
+        return self.thread_count > 0 and self._audition is None
 
     @property
     def is_usable(self) -> bool:
@@ -72,19 +68,20 @@ class Executor:
         """Under "auto", a source that is not known to be slow has to prove it by its times."""
         if self._chooses and is_slow != self._was_slow:
             self.thread_count = min(self._settings.num_workers, usable_cores())
-            self._was_slow, self._times = is_slow, None if is_slow else []
+            self._was_slow, self._audition = is_slow, None if is_slow else Audition()
 
     def load_here(self, task: Task) -> Batch:
         """The steps that may run ahead, in the calling thread."""
         batch = Batch(task, None, self._pool or self._caller, self._settings.skips)
-        if self._times is None:
+        audition = self._audition
+        if audition is None:
             return run_steps(self._ahead, batch)
         start = time.perf_counter()
         run_steps(self._ahead, batch)
-        self._times.append(time.perf_counter() - start)
-        if len(self._times) == _TIMED_BATCHES:
-            self.thread_count *= min(self._times) >= HAND_OFF_SECONDS
-            self._times = None
+        do_threads_pay = audition.verdict(time.perf_counter() - start, len(task))
+        if do_threads_pay is not None:
+            self.thread_count *= do_threads_pay
+            self._audition = None
         return batch
 
     def finish(self, batch: Batch) -> None:
@@ -108,7 +105,7 @@ class Executor:
         threads = f"{self.thread_count} thread{'s' * (self.thread_count != 1)}"
         if self._pool is not None:
             return self._pool.describe()
-        if self._times is not None:
+        if self._audition is not None:
             return f"inline, or on {threads} if a batch takes over {HAND_OFF_SECONDS * 1000:g} ms"
         if self.thread_count:
             return f"on {threads}"

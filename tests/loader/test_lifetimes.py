@@ -16,7 +16,7 @@ from mxnet.gluon.data import ArrayDataset
 
 from batchload import DataLoader
 from batchload import transforms as T
-from batchload.execution import executor
+from batchload.execution import audition
 from tests.helpers import assert_same, image_dataset, random_images
 
 BACKENDS = [{}, {"num_workers": 2, "backend": "threads"}]
@@ -203,12 +203,31 @@ def test_timeout():
 
 @pytest.mark.parametrize(("hand_off", "words"), [(0, "Runs on "), (1e9, "Runs inline, since")])
 def test_auto_goes_by_what_a_batch_costs(hand_off, words, monkeypatch):
-    monkeypatch.setattr(executor, "HAND_OFF_SECONDS", hand_off)
+    monkeypatch.setattr(audition, "HAND_OFF_SECONDS", hand_off)
+    monkeypatch.setattr(audition, "_FEWEST_SECONDS", 0)
     dataset = image_dataset(40).transform_batch(T.RandomCrop(4))
     loader = DataLoader(dataset, 2, True, num_workers=2, seed=0)
     assert "Runs inline, or on" in str(loader.explain())
     assert_same(list(loader), list(DataLoader(dataset, 2, True, seed=0)))
     assert words in str(loader.explain())
+
+
+@pytest.mark.parametrize(
+    ("batches", "expected"),
+    [
+        pytest.param([(2.0, 128)] + [(0.0002, 128)] * 3, False, id="cheap once compiled"),
+        pytest.param([(0.001, 128)] * 30 + [(0.0002, 128)], False, id="cheap once faulted in"),
+        pytest.param([(0.1, 64)] * 4, True, id="slow"),
+        pytest.param(
+            [(0.004, 100)] * 5 + [(0.0001, 3)] + [(0.004, 100)] * 8, True, id="short last"
+        ),
+    ],
+)
+def test_the_verdict_on_threads_waits_for_evidence(batches, expected):
+    judge = audition.Audition()
+    *early, last = (judge.verdict(*batch) for batch in batches)
+    assert set(early) == {None}
+    assert last is expected
 
 
 def regrown(images):

@@ -9,7 +9,6 @@ import pytest
 
 from batchload import DataLoader
 from batchload.stats import Stats
-from batchload.steps import Timing
 from tests.profiling.conftest import in_engine
 
 ROWS = np.zeros((10, 2), np.float32)
@@ -19,7 +18,7 @@ def test_the_figures():
     stats = Stats()
     assert set(stats.as_dict().values()) == {0}
     for wait in (1, 2, 3):
-        stats._record(wait, 4, 10, 2, [Timing("read", 0, 0.5, "a")])
+        stats._record(wait, 4, 10, 2, [("read", 0, 0.5, "a")])
     assert json.loads(json.dumps(stats.as_dict())) == pytest.approx(
         {
             "data_time": 3,

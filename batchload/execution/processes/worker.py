@@ -150,7 +150,7 @@ def _answer(request: Request, steps: Sequence[Step], is_spawned: bool) -> Parcel
     failures = {
         at: (bad.index, PackedError.of(bad.error)) for at, bad in (batch.failures or {}).items()
     }
-    timings = [timing._replace(lane=f"batchload process {os.getpid()}") for timing in batch.timings]
+    timings = [(*timing[:3], f"batchload process {os.getpid()}") for timing in batch.timings]
     size = _bytes_with_mxnet() if is_spawned else 0
     try:
         task, data = None if batch.task is request.task else batch.task, compact(batch.data)
