@@ -175,7 +175,9 @@ def borrow(values: np.ndarray, kind: Kind) -> Any:
     """An MXNet array on NumPy's memory. Only for a worker's own mapping, which is never freed."""
     if values.dtype in (np.int8, np.bool_):  # which MXNet refuses to borrow
         return copy_in(values, kind)
-    return as_kind(_api().mx.nd.from_numpy(values.view()), kind)
+    nd = _api().mx.nd
+    nd.ndarray.DLDataType.TYPE_MAP.setdefault("uint8", (1, 8, 1))  # 1.6 can, but does not list it
+    return as_kind(nd.from_numpy(values.view()), kind)
 
 
 def ready_address(array: Any) -> int:
