@@ -98,6 +98,18 @@ def _three(line: Any, at: int, channels: int) -> Any:
     return line[at] + line[np.uintp(at + channels)] + line[np.uintp(at + 2 * channels)]
 
 
+@helper
+def _sharpen(after: Any, before: Any, line: int, channels: int, factor: Any) -> None:
+    middle, below, result = before[line:], before[2 * line :], after[line + channels :]
+    for at in range(len(before) - 2 * (line + channels)):
+        centre = middle[np.uintp(at + channels)]
+        around = _three(before, at, channels) + _three(middle, at, channels)
+        around += _three(below, at, channels)
+        total = np.float32(np.int32(around + 4 * np.uint32(centre)))
+        smooth = np.floor(total * np.float32(1 / 13) + np.float32(0.5))
+        result[at] = stored(smooth + (np.float32(centre) - smooth) * factor, result)
+
+
 @Kernel
 def sharpness(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
     """Move away from a 3×3 smoothing by the factor args[6]. The border stays."""
@@ -108,14 +120,10 @@ def sharpness(source: Any, target: Any, args: Any, constants: Any, work: Any) ->
         copy_into(after, before)
         return
     # All inner rows as one run, since short loops do not vectorise; the border is put back after.
-    middle, below, result = before[line:], before[2 * line :], after[line + channels :]
-    for at in range(count - 2 * (line + channels)):
-        centre = middle[np.uintp(at + channels)]
-        around = _three(before, at, channels) + _three(middle, at, channels)
-        around += _three(below, at, channels)
-        total = np.float32(np.int32(around + 4 * np.uint32(centre)))
-        smooth = np.floor(total * np.float32(1 / 13) + np.float32(0.5))
-        result[at] = stored(smooth + (np.float32(centre) - smooth) * factor, result)
+    if channels == 3:  # with a constant, older compilers need few enough tests for overlap
+        _sharpen(after, before, line, 3, factor)
+    else:
+        _sharpen(after, before, line, channels, factor)
     copy_into(after[:line], before)
     copy_into(after[count - line :], before[count - line :])
     for start in range(line, count - line, line):

@@ -15,10 +15,13 @@ _f = np.float32
 
 NO_ZOOM, ZOOM_IN, ZOOM_OUT = range(3)
 
+# Arrays of a constant length cannot overlap, which older compilers need to know to vectorise.
+_BLOCK = 256
+
 
 def work_bytes(width: Size) -> Size:
-    """Room for five numbers for each column."""
-    return 20 * width
+    """Room for five numbers for each column, and for a block of them at least."""
+    return 20 * (width + _BLOCK)
 
 
 @helper
@@ -109,7 +112,7 @@ def _pair(at: Any, size: int) -> tuple[Any, Any, Any]:
 
 @helper
 def _mix_corners(
-    after: Any, before: Any, y: int, places: Any, weights: Any, right: Any, down: Any, planes: int
+    after: Any, before: Any, to: int, places: Any, weights: Any, right: Any, down: Any, planes: int
 ) -> None:
     for x in range(len(places)):
         upper = np.uintp(places[x])
@@ -118,7 +121,7 @@ def _mix_corners(
         for plane in range(planes):
             total = before[plane, upper] * first + before[plane, upper + right] * second
             total += before[plane, lower] * third + before[plane, lower + right] * fourth
-            after[plane, np.uintp(y), x] = total
+            after[plane, np.uintp(to + x)] = total
 
 
 @Kernel
@@ -126,23 +129,25 @@ def rotate_bilinear(source: Any, target: Any, args: Any, constants: Any, work: A
     """CHW float32, with zeros outside. Own args: the degrees and the kind of zoom."""
     channels, height, width = sizes(args, 0)
     before = carray(source, (channels, height * width))
-    after = carray(target, (channels, height, width))
-    weights = carray(work, (4, width), np.float32)
-    places = carray(work, (5, width), np.uint32)[4]
+    after = carray(target, (channels, height * width))
+    weights = carray(work, (4, _BLOCK), np.float32)
+    places = carray(work, (5, _BLOCK), np.uint32)[4]
     cosine, sine, zoom = _rotation(args[6], args[7], _f(height), _f(width))
     right, below = np.uintp(width > 1), np.uintp(width * (height > 1))
     for y in range(height):
         down = _f(y) - _f(height - 1) / _f(2)
-        for x in range(width):
-            across = _f(np.int32(x)) - _f(width - 1) / _f(2)
-            column = _sampled_at(across * cosine - down * sine, width, zoom)
-            row = _sampled_at(across * sine + down * cosine, height, zoom)
-            left, of_left, of_right = _pair(column, width)
-            top, of_top, of_bottom = _pair(row, height)
-            places[x] = top * width + left
-            weights[0, x], weights[1, x] = of_top * of_left, of_top * of_right
-            weights[2, x], weights[3, x] = of_bottom * of_left, of_bottom * of_right
-        if channels == 3:
-            _mix_corners(after, before, y, places, weights, right, below, 3)
-        else:
-            _mix_corners(after, before, y, places, weights, right, below, channels)
+        for start in range(0, width, _BLOCK):
+            count, to = min(width - start, _BLOCK), y * width + start
+            for x in range(count):
+                across = _f(np.int32(start + x)) - _f(width - 1) / _f(2)
+                column = _sampled_at(across * cosine - down * sine, width, zoom)
+                row = _sampled_at(across * sine + down * cosine, height, zoom)
+                left, of_left, of_right = _pair(column, width)
+                top, of_top, of_bottom = _pair(row, height)
+                places[x] = top * width + left
+                weights[0, x], weights[1, x] = of_top * of_left, of_top * of_right
+                weights[2, x], weights[3, x] = of_bottom * of_left, of_bottom * of_right
+            if channels == 3:
+                _mix_corners(after, before, to, places[:count], weights, right, below, 3)
+            else:
+                _mix_corners(after, before, to, places[:count], weights, right, below, channels)

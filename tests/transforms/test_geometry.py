@@ -122,6 +122,12 @@ def test_rotate(zooms, height, width, depth, tenths):
     assert_like_gluon("Rotate", (tenths / 10, *zooms), images, 1e-6)
 
 
+@pytest.mark.parametrize("width", [255, 256, 257, 600])
+def test_rotate_across_blocks_of_columns(width):
+    images = as_tensors(random_images(1, 40, width, 3))
+    assert_like_gluon("Rotate", (3.5, False, False), images, 1e-6)
+
+
 @pytest.mark.parametrize("depth", [1, 3, 5])
 def test_a_quarter_turn_is_counter_clockwise(depth):
     images = as_tensors(random_images(2, 9, 9, depth))
