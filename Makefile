@@ -4,6 +4,8 @@
 BIN := .venv/bin
 SET_UP := sh scripts/environment.sh
 ANY_PYTHON := "3.11 3.10 3.9 3.8 3.12"
+# Two processes halve the wait. ARGS="-n 0" runs in one, as a debugger needs.
+PYTEST := pytest -n 2 --dist loadfile
 
 # Python's version, then MXNet's.
 MATRIX := 3.8-1.6.0 3.8-1.7.0.post2 3.11-1.9.1 3.12-1.9.1
@@ -19,7 +21,7 @@ demo:
 
 test:
 	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[test]"
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m $(PYTEST) $(ARGS)
 
 lint:
 	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[lint,test]"
@@ -29,14 +31,14 @@ lint:
 
 test-bounds:
 	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[test]"
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest tests/transforms $(ARGS)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m $(PYTEST) tests/transforms $(ARGS)
 
 test-matrix:
 	@$(MAKE) --keep-going --no-print-directory $(MATRIX_TARGETS)
 
 $(MATRIX_TARGETS): test-python-%:
 	@PYTHON= $(SET_UP) .venv-$* $(firstword $(subst -, ,$*)) -e ".[test]" mxnet==$(lastword $(subst -, ,$*))
-	.venv-$*/bin/python -m pytest $(ARGS)
+	.venv-$*/bin/python -m $(PYTEST) $(ARGS)
 
 test-horovod:
 	bash tests/jobs/horovod.sh

@@ -93,7 +93,7 @@ setup(
     ],
     extras_require={
         "plot": ["matplotlib"],
-        "test": ["hypothesis", "matplotlib", "pytest"],
+        "test": ["hypothesis", "matplotlib", "pytest", "pytest-xdist"],
         "lint": ["mypy<3", "ruff~=0.17.8"],
         "notebooks": ["ipykernel", "matplotlib", "nbclient", "nbconvert", "nbformat"],
         "bench": [
