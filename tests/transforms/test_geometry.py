@@ -122,6 +122,7 @@ def test_rotate(zooms, height, width, depth, tenths):
     assert_like_gluon("Rotate", (tenths / 10, *zooms), images, 1e-6)
 
 
+@pytest.mark.skipif(not hasattr(G, "Rotate"), reason="this MXNet cannot rotate")
 @pytest.mark.parametrize("width", [255, 256, 257, 600])
 def test_rotate_across_blocks_of_columns(width):
     images = as_tensors(random_images(1, 40, width, 3))
