@@ -24,6 +24,24 @@ Place = Tuple[int, int]  # the address of row 0, and the distance between rows
 _SCALARS = (numbers.Number, np.bool_)
 
 
+class Region(NamedTuple):
+    """A rectangle of an image, without its `bottom` row and its `right` column."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    def within(self, height: int, width: int) -> Region:
+        """The part that lies inside such an image, and one pixel at least."""
+        top, left = min(max(self.top, 0), height - 1), min(max(self.left, 0), width - 1)
+        bottom, right = (
+            min(max(self.bottom, top + 1), height),
+            min(max(self.right, left + 1), width),
+        )
+        return Region(top, bottom, left, right)
+
+
 class Pixels(NamedTuple):
     """Samples as kernels read them: sample i is C-contiguous at `base + rows[i] * stride`."""
 
@@ -33,9 +51,9 @@ class Pixels(NamedTuple):
     shape: Shape
     dtype: np.dtype
     owner: object  # keeps the memory alive
-    # For samples that are decoded on demand: given i and how many of its rows are read, returns
+    # For samples that are decoded on demand: given i and the part of it that is read, returns
     # sample i until the next call, or None if it is at its address.
-    load: Callable[[int, int], np.ndarray | None] | None = None
+    load: Callable[[int, Region], np.ndarray | None] | None = None
 
 
 class Column:

@@ -46,7 +46,7 @@ class Chain:
         # A dry chain only works out shapes and dtypes, and compiles nothing.
         self._address = (lambda kernel, source, target: 0) if is_dry else Kernel.address
         self._calls: list[Call] = []
-        self._rows_read: Size | None = None  # of the source, where the first call leaves some out
+        self._region_read: tuple[Size, ...] | None = None  # where the first call leaves some out
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
         self._active: Any = 1
         self._window: window.Window | None = None
@@ -56,7 +56,7 @@ class Chain:
         self._flush()
         if not self._calls or isinstance(self._calls[-1].args[0], np.ndarray):
             self.move(pointwise.copy)
-        return Program(self._calls, self.shape, self.dtype, self._rows_read)
+        return Program(self._calls, self.shape, self.dtype, self._region_read)
 
     # Any kernel
 
@@ -161,7 +161,7 @@ class Chain:
         held = self._window
         if held is not None and held.is_plain_crop and self._table is None:
             rectangle, self._window = (held.rows.start, held.columns.start, *self.shape[:2]), None
-            self._note_rows_read(held)
+            self._note_region_read(held)
         else:
             rectangle = (0, 0, *self.shape[:2])
         shape, work = (height, width, *self.shape[2:]), resize.work_bytes(width, self.channels)
@@ -234,13 +234,13 @@ class Chain:
             window.EDGE if held.mode is None else held.mode,
         )
         blank = None if held.fill is None else np.tile(held.fill, _largest(held.columns.size))
-        self._note_rows_read(held)
+        self._note_region_read(held)
         self.move(window.copy_window, *args, constants=blank)
         self.shape, self.dtype = result
 
-    def _note_rows_read(self, held: window.Window) -> None:
+    def _note_region_read(self, held: window.Window) -> None:
         if not self._calls and not isinstance(self._active, np.ndarray) and not self._is_reshaped:
-            self._rows_read = held.rows_read()
+            self._region_read = held.region_read()
 
     def _look_up(self, held: table.Table) -> None:
         axis = 0 if held.is_split else held.axis

@@ -15,13 +15,13 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numba
 import numpy as np
 
-from batchload.columns import Pixels, Shape, Size
+from batchload.columns import Pixels, Region, Shape, Size
 from batchload.kernels.compiler import compile_cached
 from batchload.kernels.intrinsics import call_kernel, prefetch
 
 _CACHE_LINE = 64
 _PREFETCHED_BYTES = 4096
-_EVERY_ROW = 2**31
+_EVERYTHING = (0, 2**31, 0, 2**31)
 
 
 class Call(NamedTuple):
@@ -42,9 +42,9 @@ class Program:
     """
 
     def __init__(
-        self, calls: Sequence[Call], shape: Shape, dtype: np.dtype, rows_read: Size | None
+        self, calls: Sequence[Call], shape: Shape, dtype: np.dtype, region_read: Shape | None
     ) -> None:
-        self._rows_read = rows_read
+        self._region_read = region_read or _EVERYTHING
         self.shape = shape
         self.dtype = dtype
         self.is_uniform = not any(isinstance(size, np.ndarray) for size in shape)
@@ -84,7 +84,7 @@ class Program:
 
     def _run_one(self, pixels: Pixels, row: int, own_row: int, target: int) -> None:
         args = self._args[own_row:] if len(self._args) > 1 else self._args
-        needed = _EVERY_ROW if self._rows_read is None else _of_row(self._rows_read, own_row)
+        needed = Region(*[_of_row(edge, own_row) for edge in self._region_read])
         loaded = None if pixels.load is None else pixels.load(row, needed)
         base, stride = (pixels.base, pixels.stride) if loaded is None else (loaded.ctypes.data, 0)
         self._drive(base, stride, pixels.rows[row : row + 1], args, target, 0)

@@ -47,6 +47,11 @@ class Span:
         self.high = self.low + self.size
         self.crop(-before, self.size + before + after)
 
+    def extent(self) -> tuple[Size, Size]:
+        """The first source entry that it shows, and the one after the last."""
+        last = self.start + self.step * (self.size - 1)
+        return np.minimum(self.start, last), np.maximum(self.start, last) + 1
+
     def args(self) -> tuple[Size, ...]:
         return self.start, self.step, self.low, self.high
 
@@ -61,12 +66,11 @@ class Window:
         self.mode: int | None = None
         self.fill: np.ndarray | None = None  # a value for each channel
 
-    def rows_read(self) -> Size | None:
-        """How many rows from the top of the source it can touch; None for all."""
+    def region_read(self) -> tuple[Size, ...] | None:
+        """The top, bottom, left and right of what it can touch of the source; None for all."""
         if self.mode not in (None, CONSTANT):
             return None
-        start = self.rows.start
-        return np.maximum(start, start + self.rows.step * (self.rows.size - 1)) + 1
+        return (*self.rows.extent(), *self.columns.extent())
 
     @property
     def is_plain_crop(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from batchload.bridge import gluon_files
+from batchload.columns import Region
 from batchload.sources.jpeg import START, Jpeg, Unusual
 from batchload.sources.recordio import DamagedFile
 
@@ -74,36 +75,36 @@ class Encoded:
         swaps = self._turn is not None and self._turn[0]
         self.height, self.width = (width, height) if swaps else (height, width)
 
-    def decode(
-        self, buffer: np.ndarray | None = None, trusted_rows: int | None = None
-    ) -> np.ndarray:
+    def decode(self, buffer: np.ndarray | None = None, trusted: Region | None = None) -> np.ndarray:
         """The pixels, perhaps in `buffer`, which has room for all of them.
 
-        With `trusted_rows` the file is not checked, and only that many rows may be decoded.
+        With a `trusted` region the file is not checked, and the rest may be wrong or missing.
         """
         if self._jpeg is None:
             pixels = self._decode_with_pillow()
         else:
-            pixels = self._decode_jpeg(self._jpeg, buffer, trusted_rows)
+            pixels = self._decode_jpeg(self._jpeg, buffer, trusted)
         if self._turn is not None:
             swaps, down, across = self._turn
             pixels = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
         # Kernels read by the header's size.
-        if pixels.shape[1] != self.width or (trusted_rows is None and len(pixels) != self.height):
+        if pixels.shape[1] != self.width or (trusted is None and len(pixels) != self.height):
             raise DamagedFile(
                 f"the image has {pixels.shape[1]}×{len(pixels)} pixels, but its header claims "
                 f"{self.width}×{self.height}"
             )
         return np.ascontiguousarray(pixels)
 
-    def _decode_jpeg(self, jpeg: Jpeg, buffer: np.ndarray | None, rows: int | None) -> np.ndarray:
+    def _decode_jpeg(
+        self, jpeg: Jpeg, buffer: np.ndarray | None, region: Region | None
+    ) -> np.ndarray:
         is_grey, is_cmyk = self._decoding.is_grey, jpeg.components == 4
         colours, buffer = ("CMYK", None) if is_cmyk else ("GRAY" if is_grey else "RGB", buffer)
         try:
-            if rows is None:
+            if region is None:
                 pixels = jpeg.decode_checked(colours, buffer)
             else:
-                pixels = jpeg.decode(colours, buffer, jpeg.height if self._turn else rows)
+                pixels = jpeg.decode(colours, buffer, None if self._turn else region)
         except Unusual:
             return self._decode_with_pillow()
         if not is_cmyk:

@@ -14,6 +14,8 @@ from typing import Iterator, NamedTuple
 import numpy as np
 import simplejpeg
 
+from batchload.columns import Region
+from batchload.sources import jpeg_region
 from batchload.sources.recordio import DamagedFile
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
@@ -29,6 +31,9 @@ _UNUSUAL = re.compile("determine subsampling")
 _MOST_STRAY_BYTES = 64
 # Colour is stored in blocks of up to 16 rows, and a row's colour also depends on the next block.
 _ROW_MARGIN = 16
+_BASELINE_FRAME = 0xC0
+# The sampling factors of the three components: 4:4:4, 4:2:2 and 4:2:0.
+_COMMON_SAMPLINGS = (b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")
 
 
 class Segment(NamedTuple):
@@ -55,6 +60,11 @@ class Jpeg:
             raise DamagedFile("the JPEG is truncated or damaged: its header is incomplete")
         self.height, self.width, self.components = struct.unpack_from(">HHB", data, frame.start + 5)
         self._is_progressive = frame.code in _PROGRESSIVE_FRAMES
+        self._is_common = (
+            frame.code == _BASELINE_FRAME
+            and data[frame.start + 11 : frame.end : 3] in _COMMON_SAMPLINGS
+            and data[header[-1].start + 4 : header[-1].end][:1] == b"\3"  # all in one scan
+        )
         self.app1 = [data[start + 4 : end] for code, start, end in header if code == _APP1]
 
         parts, before_frame = [data[start:end] for _, start, end in header], header.index(frame)
@@ -75,15 +85,21 @@ class Jpeg:
         except ValueError as error:
             if not self._is_harmless(str(error)):
                 raise _refusal(error) from None
-        return self.decode(colours, buffer, self.height)
+        return self.decode(colours, buffer, None)
 
-    def decode(self, colours: str, buffer: np.ndarray | None, rows: int) -> np.ndarray:
-        """At least the first `rows` rows of a file that is known to be sound."""
+    def decode(self, colours: str, buffer: np.ndarray | None, region: Region | None) -> np.ndarray:
+        """At least the region, or else all, of a file that is known to be sound."""
+        whole = Region(0, self.height, 0, self.width)
+        region = region.within(self.height, self.width) if region else whole
+        if region != whole and self._is_common and colours == "RGB":
+            image: np.ndarray = np.ndarray((self.height, self.width, 3), np.uint8, buffer)
+            if jpeg_region.decode_into(image, self.data, region):
+                return image
         data: bytes | bytearray = self.data
-        if rows + _ROW_MARGIN < self.height:
+        if region.bottom + _ROW_MARGIN < self.height:
             # Told that the image ends earlier, the decoder passes over the rest of each scan.
             data = bytearray(data)
-            struct.pack_into(">H", data, self._height_at, rows + _ROW_MARGIN)
+            struct.pack_into(">H", data, self._height_at, region.bottom + _ROW_MARGIN)
         try:
             return simplejpeg.decode_jpeg(data, colours, buffer=buffer, strict=False)
         except ValueError as error:

@@ -1,7 +1,7 @@
 """Photos whose sizes are known and whose decoding is put off until a kernel wants the pixels.
 
-By then the crop is drawn, so the rows below it need no decoding. And one buffer serves for every
-photo of a thread, still in the processor's cache when the kernels read it.
+By then the crop is drawn, so what lies outside it needs no decoding. And one buffer serves for
+every photo of a thread, still in the processor's cache when the kernels read it.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ import numpy as np
 
 from batchload import trees
 from batchload.bridge import arrays
-from batchload.columns import Column, Pixels, Size
+from batchload.columns import Column, Pixels, Region, Size
 from batchload.kernels.chain import UINT8, Chain
 from batchload.steps import Batch, Line, Step
 from batchload.transforms.fused import run_program
 
-# Decodes at least so many rows, perhaps into the buffer. None if the photo is to be skipped.
-Loader = Callable[[np.ndarray, int], "np.ndarray | None"]
+# Decodes at least the region, perhaps into the buffer. None if the photo is to be skipped.
+Loader = Callable[[np.ndarray, Region], "np.ndarray | None"]
 
 _thread = threading.local()
 
@@ -67,7 +67,7 @@ class Photos(Column):
             self._sizes[rows], self._channels, self._addresses[rows], loaders, self._owner
         )
 
-    def _load(self, row: int, needed_rows: int) -> np.ndarray | None:
+    def _load(self, row: int, needed: Region) -> np.ndarray | None:
         loader = self._loaders[row] if self._loaders else None
         if loader is None:
             return None
@@ -75,7 +75,7 @@ class Photos(Column):
         size = height * width * self._channels
         if size > len(getattr(_thread, "buffer", ())):
             _thread.buffer = np.empty(size, np.uint8)
-        pixels = loader(_thread.buffer, needed_rows)
+        pixels = loader(_thread.buffer, needed)
         if pixels is None:  # it is dropped after this step, but the kernels still visit its row
             return np.zeros(size, np.uint8)
         return pixels

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping, Sequence
 import numpy as np
 
 from batchload import trees
-from batchload.columns import Items
+from batchload.columns import Items, Region
 from batchload.sampling.task import Indices, as_array
 from batchload.sources.base import Source, checked_rows
 from batchload.sources.cache import ImageCache
@@ -130,15 +130,15 @@ class PhotoSource(Source):
         if self._front is not None:
             pixels = self._front(encoded.decode())
             self._keep(index, pixels, label)
-            return pixels.shape[:2], label, lambda buffer, needed_rows: pixels
+            return pixels.shape[:2], label, lambda buffer, needed: pixels
         report = functools.partial(_report, batch, int(batch.task.positions[row]), self.name)
 
-        def load(buffer: np.ndarray, needed_rows: int) -> np.ndarray | None:
+        def load(buffer: np.ndarray, needed: Region) -> np.ndarray | None:
             size = encoded.height * encoded.width * self._decoding.channels
             is_wanted_whole = self._cache is not None and self._cache.has_room(size)
             is_trusted = self._sound[index] == stamp | 1 and not is_wanted_whole
             try:
-                pixels = encoded.decode(buffer, needed_rows if is_trusted else None)
+                pixels = encoded.decode(buffer, needed if is_trusted else None)
             except OSError as error:
                 return report(error)
             self._sound[index] = stamp | 1

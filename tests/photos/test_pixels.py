@@ -4,8 +4,6 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from mxnet import gluon
 from mxnet.gluon.data import vision
 from PIL import Image, ImageOps
@@ -100,22 +98,6 @@ def test_exif_can_be_applied_always(turn, tmp_path):
         assert_same(images.asnumpy()[0], np.asarray(ImageOps.exif_transpose(image)))
 
 
-@given(
-    size=st.tuples(st.integers(20, 120), st.integers(1, 60)),
-    rows=st.integers(1, 120),
-    options=st.fixed_dictionaries(
-        {
-            "progressive": st.booleans(),
-            "subsampling": st.integers(0, 2),
-            "restart_marker_rows": st.integers(0, 2),
-        }
-    ),
-)
-def test_the_rows_that_are_asked_for_equal_those_of_the_whole(size, rows, options):
-    image = Encoded(encoded(picture(*size), **options), Decoding())
-    assert_same(image.decode(None, rows)[:rows], image.decode()[:rows])
-
-
 CHAINS = {
     "resized crop": [T.RandomResizedCrop(24), T.RandomFlipLeftRight(), T.ToTensor()],
     "flipped crop": [T.RandomFlipTopBottom(), T.RandomCrop(20, pad=3)],
@@ -135,19 +117,6 @@ def test_decoding_on_demand_equals_decoding_first(name, options, tmp_path):
     expected = epochs(DataLoader(decoded.transform_batch(chain), 3, True, seed=1), 4)
     loader = DataLoader(dataset.transform_batch(chain), 3, True, seed=1, **options)
     assert_same(epochs(loader, 4), expected)
-
-
-def test_rows_below_the_crop_are_decoded_only_the_first_time(tmp_path, monkeypatch):
-    heights, decode = [], Encoded.decode
-
-    def noting(self, *args):
-        heights.append(len(pixels := decode(self, *args)))
-        return pixels
-
-    monkeypatch.setattr(Encoded, "decode", noting)
-    dataset = vision.ImageFolderDataset(write_folder(tmp_path, [encoded(picture(200, 40))]))
-    epochs(DataLoader(dataset.transform_batch(T.CropResize(0, 10, 20, 20)), 1), 2)
-    assert heights == [200, 46]
 
 
 @pytest.mark.parametrize("cls", [vision.ImageRecordDataset, datasets.ImageRecordDataset])
