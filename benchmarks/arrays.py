@@ -13,9 +13,9 @@ from benchmarks.report import Section, Target, table
 from benchmarks.timing import epochs_of, race, wait_for
 
 _PACES = {
-    "mnist": Pace(9, 0.15),
+    "mnist": Pace(15, 0.15),
     "mnist-large": Pace(3, 0.25),  # one of Gluon's batches takes seconds
-    "cifar": Pace(9, 0.2),
+    "cifar": Pace(15, 0.2),
     "dense": Pace(5, 0.3),
     "dense-hybridized": Pace(5, 0.3),
 }
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> Section:
             }
             title = {"mnist": "MNIST, scaled", "cifar": "CIFAR, cropped, flipped and normalised"}
             section.chart[title[workload]] = results.chart(bars)
-    _add_unbatchable(section, 1 if options.quick else 3)
+    _add_unbatchable(section, 1 if options.quick else 9)
     section.parts += ["### Targets", "batchload has no workers unless the measure names some."]
     return section
 

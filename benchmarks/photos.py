@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> Section:
         jpegs, origin = photo_sets.from_folder(options.photos, _RECORDS), "given with `--photos`"
     else:
         jpegs, origin = photo_sets.from_scikit_image(), "made from scikit-image's photos"
-    pace = Pace(3, 1).as_asked(options)
+    pace = Pace(7, 1).as_asked(options)
     method = (
         f"{len(jpegs):,} JPEGs {origin}, of {statistics.mean(map(len, jpegs)) / 1000:.0f} kB on "
         f"average, repeated to {_RECORDS:,} records that are in the system's file cache. Batch 64: "

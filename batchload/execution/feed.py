@@ -24,6 +24,8 @@ class Feed:
     def __init__(self, tasks: Iterator[Task], executor: Executor) -> None:
         self._tasks = tasks
         self._executor = executor
+        # What has been read ahead: tasks while they run inline, and jobs once there are threads.
+        self._waiting: collections.deque[Task] = collections.deque()
         self._jobs: collections.deque[Job] = collections.deque()
         self._threads: Threads | None = None
         self._fill(executor.prefetch)
@@ -40,11 +42,11 @@ class Feed:
             task = next(self._tasks, None)
             return None if task is None else executor.load_here(task)
         self._fill(executor.prefetch + 1)
+        if self._waiting:
+            return executor.load_here(self._waiting.popleft())
         if not self._jobs:
             return None
         job = self._jobs.popleft()
-        if self._threads is None:
-            return executor.load_here(job.argument)
         if not job.wait(executor.patience):
             names = Batch(job.argument).names(len(job.argument))
             raise multiprocessing.TimeoutError(
@@ -56,6 +58,7 @@ class Feed:
         return job.result
 
     def close(self, waits: bool = False) -> None:
+        self._waiting.clear()
         self._jobs.clear()
         if self._threads is not None:
             self._threads.stop()
@@ -63,12 +66,14 @@ class Feed:
                 self._threads.join(time.monotonic() + _CLOSE_PATIENCE)
 
     def _fill(self, depth: int) -> None:
+        waiting, jobs = self._waiting, self._jobs
         if self._threads is None and self._executor.wants_threads:
             self._threads = self._executor.start_threads()
             weakref.finalize(self, self._threads.stop)
-            for job in self._jobs:
-                self._threads.submit(job)
-        while len(self._jobs) < depth and (task := next(self._tasks, None)) is not None:
-            self._jobs.append(Job(task))
-            if self._threads is not None:
-                self._threads.submit(self._jobs[-1])
+        while True:
+            while waiting and self._threads is not None:
+                jobs.append(Job(waiting.popleft()))
+                self._threads.submit(jobs[-1])
+            if len(waiting) + len(jobs) >= depth or (task := next(self._tasks, None)) is None:
+                return
+            waiting.append(task)
