@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from numba import carray
+from numba.extending import register_jitable
 
 from batchload.kernels.colour import stored
-from batchload.kernels.compiler import Kernel, elements, helper, sizes
+from batchload.kernels.compiler import OPTIONS, Kernel, elements, helper, sizes
 from batchload.kernels.intrinsics import copy_into
 
 WORK_BYTES = 3 * 256 * 4
@@ -98,7 +99,8 @@ def _three(line: Any, at: int, channels: int) -> Any:
     return line[at] + line[np.uintp(at + channels)] + line[np.uintp(at + 2 * channels)]
 
 
-@helper
+# Inlined by Numba: LLVM 14, given it alone, unrolls the loop for Zen 3, and it then stays scalar.
+@register_jitable(inline="always", **OPTIONS)
 def _sharpen(after: Any, before: Any, line: int, channels: int, factor: Any) -> None:
     middle, below, result = before[line:], before[2 * line :], after[line + channels :]
     for at in range(len(before) - 2 * (line + channels)):

@@ -12,9 +12,13 @@ from tests.helpers import run_python
 
 BYTES, FLOATS = numba.uint8, numba.float32
 
+reads_assembly = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64") or bool(numba.config.BOUNDSCHECK),
+    reason="reads x86 assembly, in which bounds checks keep loops scalar",
+)
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
-@pytest.mark.skipif(bool(numba.config.BOUNDSCHECK), reason="bounds checks keep loops scalar")
+
+@reads_assembly
 @pytest.mark.parametrize(
     ("kernel", "element", "instruction"),
     [
@@ -37,6 +41,24 @@ def test_inner_loops_use_vector_instructions(kernel, element, instruction):
     signature = numba.void(*pointers, numba.types.voidptr, numba.types.voidptr)
     assembly = numba.cfunc(signature, **OPTIONS)(kernel.function)._library.get_asm_str()
     assert re.search(rf"\bv?{instruction}", assembly)
+
+
+SHARPNESS_FOR_ZEN_3 = """
+    import os
+    os.environ.update(NUMBA_CPU_NAME="znver3", NUMBA_CPU_FEATURES="+avx,+avx2")
+    import numba
+    from batchload.kernels import compiler, tone
+
+    pointers = map(numba.types.CPointer, (numba.uint8, numba.uint8, numba.float64))
+    signature = numba.void(*pointers, numba.types.voidptr, numba.types.voidptr)
+    compiled = numba.cfunc(signature, **compiler.OPTIONS)(tone.sharpness.function)
+    print(compiled._library.get_asm_str())
+"""
+
+
+@reads_assembly
+def test_sharpness_uses_vector_instructions_where_loops_are_unrolled_early():
+    assert "vmulps" in run_python(SHARPNESS_FOR_ZEN_3).stdout
 
 
 OVERRUN = """
