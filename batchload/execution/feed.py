@@ -70,10 +70,16 @@ class Feed:
         if self._threads is None and self._executor.wants_threads:
             self._threads = self._executor.start_threads()
             weakref.finalize(self, self._threads.stop)
-        while True:
-            while waiting and self._threads is not None:
-                jobs.append(Job(waiting.popleft()))
-                self._threads.submit(jobs[-1])
-            if len(waiting) + len(jobs) >= depth or (task := next(self._tasks, None)) is None:
-                return
-            waiting.append(task)
+            while waiting:
+                jobs.append(_submitted(waiting.popleft(), self._threads))
+        while len(waiting) + len(jobs) < depth and (task := next(self._tasks, None)) is not None:
+            if self._threads is None:
+                waiting.append(task)
+            else:
+                jobs.append(_submitted(task, self._threads))
+
+
+def _submitted(task: Task, threads: Threads) -> Job:
+    job = Job(task)
+    threads.submit(job)
+    return job

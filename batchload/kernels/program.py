@@ -21,7 +21,9 @@ from batchload.kernels.intrinsics import call_kernel, prefetch
 
 _CACHE_LINE = 64
 _PREFETCHED_BYTES = 4096
-_EVERYTHING = (0, 2**31, 0, 2**31)
+_EVERYTHING = Region(0, 2**31, 0, 2**31)
+
+KERNEL_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 
 
 class Call(NamedTuple):
@@ -84,10 +86,12 @@ class Program:
 
     def _run_one(self, pixels: Pixels, row: int, own_row: int, target: int) -> None:
         args = self._args[own_row:] if len(self._args) > 1 else self._args
-        needed = Region(*[_of_row(edge, own_row) for edge in self._region_read])
-        loaded = None if pixels.load is None else pixels.load(row, needed)
+        loaded = None if pixels.load is None else pixels.load(row, self._region_of(own_row))
         base, stride = (pixels.base, pixels.stride) if loaded is None else (loaded.ctypes.data, 0)
         self._drive(base, stride, pixels.rows[row : row + 1], args, target, 0)
+
+    def _region_of(self, row: int) -> Region:
+        return Region(*[_of_row(edge, row) for edge in self._region_read])
 
     def _drive(
         self, base: int, stride: int, rows: np.ndarray, args: np.ndarray, target: int, step: int
@@ -117,7 +121,7 @@ def python_kernel(
             except BaseException as error:  # it cannot pass through the compiled driver
                 _thread.failure = error
 
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(kernel)
+    return KERNEL_PROTOTYPE(kernel)
 
 
 def _at(address: int | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

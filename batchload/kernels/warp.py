@@ -20,8 +20,8 @@ _BLOCK = 256
 
 
 def work_bytes(width: Size) -> Size:
-    """Room for five numbers for each column, and for a block of them at least."""
-    return 20 * (width + _BLOCK)
+    """Nearest needs 8 bytes for each column, and bilinear 20 for each column of a block."""
+    return 8 * width + 20 * _BLOCK
 
 
 @helper

@@ -19,6 +19,7 @@ from batchload.bridge.shims import version_tuple
 from batchload.columns import Region
 from batchload.kernels import libjpeg
 from batchload.kernels.chain import UINT8
+from batchload.kernels.program import KERNEL_PROTOTYPE
 
 # Colour is interpolated from the neighbours, which the first and last decoded columns lack.
 _COLUMN_MARGIN = 8
@@ -30,8 +31,7 @@ class _Decoder:
         functions = [getattr(library, name) for name in libjpeg.FUNCTIONS]
         addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         self._addresses = np.array([*addresses, self._escape.address], np.int64)
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
-        self._kernel = prototype(libjpeg.decode_rectangle.address(UINT8, UINT8))
+        self._kernel = KERNEL_PROTOTYPE(libjpeg.decode_rectangle.address(UINT8, UINT8))
 
     def __call__(self, data: bytes, image: np.ndarray, region: Region) -> bool:
         height, width, _ = image.shape
