@@ -34,6 +34,13 @@ def test_resize(code, height, width, depth, size, keep_ratio, dtype):
     assert_like_gluon("Resize", (size, keep_ratio, code), images, tolerance_for(dtype))
 
 
+@pytest.mark.parametrize("depth", [5, 7, 9])
+def test_nearest_resize_keeps_the_channels_that_mxnet_loses(depth):
+    images = random_images(2, 24, 10, depth)
+    expected = images[:, ::2].repeat(2, axis=2)
+    assert_same(T.Resize((20, 12), interpolation=0)(images), expected)
+
+
 @pytest.mark.parametrize("size", [224, (250, 187), (1000, 750), (500, 3)])
 def test_resize_of_a_photos_size(size):
     assert_like_gluon("Resize", (size,), random_images(1, 374, 500))
