@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
-from batchload.bridge import gluon_files
+from batchload.bridge import decoder
 from batchload.formats import pillow, seeking
 from batchload.formats.jpeg import Jpeg
 from batchload.formats.png import Png
@@ -75,11 +75,11 @@ class Encoded:
             self._turn = _UPRIGHT.get(_orientation(file.exif()))
         elif isinstance(file, Jpeg) and decoding.like_record_iter:
             turn = _UPRIGHT.get(_orientation(file.exif()[:1]))
-            self._turn = turn if turn and gluon_files.iterator_applies_exif() else None
+            self._turn = turn if turn and decoder.iterator_applies_exif() else None
         elif isinstance(file, Jpeg) and not (file.is_plain_jfif or decoding.never_rotates):
             # Gluon rotates only the JPEGs whose size it fails to find by itself.
             turn = _UPRIGHT.get(_orientation(file.exif()[:1]))
-            self._turn = turn if turn and gluon_files.applies_exif() else None
+            self._turn = turn if turn and decoder.applies_exif() else None
         if self._turn is not None and self._turn[0]:
             height, width = width, height
         self.shape = height, width, 1 if decoding.is_grey else 3

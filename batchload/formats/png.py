@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from isal import isal_zlib
 
-from batchload.bridge import gluon_files
+from batchload.bridge import decoder
 from batchload.formats import pillow
 from batchload.formats.recordio import DamagedFile
 from batchload.kernels import png
@@ -43,7 +43,7 @@ class Png:
             pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
         if is_grey and self._kind[1] & _HAS_COLOUR:
             # libpng's grey depends on gamma and depth, in ways that only libpng repeats.
-            return gluon_files.decode(self._data, is_grey)
+            return decoder.decode(self._data, is_grey)
         if pixels.shape[2] == buffer.shape[2]:
             return pixels
         return (

@@ -12,7 +12,7 @@ import io
 import numpy as np
 from PIL import TiffImagePlugin as tiff
 
-from batchload.bridge import gluon_files
+from batchload.bridge import decoder
 from batchload.formats import pillow
 from batchload.formats.recordio import DamagedFile
 
@@ -60,7 +60,7 @@ class Tiff:
             if image is not None and compression != _UNCOMPRESSED and not is_planar:
                 image.decode(is_grey, buffer)  # only to find damage
             with contextlib.suppress(OSError):
-                return self._upright(gluon_files.decode(self._data, is_grey))
+                return self._upright(decoder.decode(self._data, is_grey))
         image = self._opened()
         is_misread = colours == _WHITE_IS_ZERO or (is_planar and compression == _UNCOMPRESSED)
         if image is None or (is_misread and self._bits > 8):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from batchload.bridge import profiler as engine
+from batchload.bridge import engine
 from batchload.profiling.recorder import EpochTimer, Recorder
 
 

@@ -7,7 +7,7 @@ import os
 import pathlib
 from typing import Any, ContextManager, Iterable
 
-from batchload.bridge.profiler import arrays_of
+from batchload.bridge.engine import arrays_of
 from batchload.common.arguments import Arguments
 from batchload.profiling import advice, estimator, report, timeline, trace, watching
 from batchload.profiling.recorder import Recorder

@@ -12,7 +12,7 @@ import threading
 from time import perf_counter
 from typing import Any, Iterator
 
-from batchload.bridge import profiler as engine
+from batchload.bridge import engine, profiler
 from batchload.loader.stats import Stats, last_batch
 from batchload.profiling.records import COMPUTE, DATA, OUTSIDE, ByName, Event, Loop, Phase, Step
 
@@ -36,7 +36,7 @@ class Recorder:
         self.thread = _PerThread()
 
     def synchronise(self) -> None:
-        self.saw_mx_profiler |= engine.is_running
+        self.saw_mx_profiler |= profiler.is_running
         engine.wait_for_compute(self.wait_for)
 
     def used_loops(self) -> list[Loop]:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from typing import Any, Callable
 
-from batchload.bridge import profiler as engine
+from batchload.bridge import engine
 from batchload.loader.stats import Stats
 from batchload.profiling.recorder import EpochTimer, Recorder
 

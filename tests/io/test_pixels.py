@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import batchload
-from batchload.bridge.gluon_files import iterator_applies_exif
+from batchload.bridge.decoder import iterator_applies_exif
 from batchload.io import ImageRecordIter
 from tests.io.support import both, encoded, images, noise, write
 

@@ -1,0 +1,92 @@
+"""What profiling needs of MXNet: waiting for just the right operators, and its training loops."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from typing import Any, Callable, Mapping
+
+from batchload.bridge import arrays, gluon_data
+
+_DEEPEST_FIELD = 8
+
+
+def wait_for_batch(batch: Any, depth: int = _DEEPEST_FIELD) -> None:
+    """Wait for the operators that make this batch, and not for those of the batches after it."""
+    if "mxnet" not in sys.modules or not depth:
+        return
+    if arrays.is_mxnet(batch):
+        arrays.wait(batch)
+        return
+    if isinstance(batch, sys.modules["mxnet"].io.DataBatch):
+        batch = [batch.data, batch.label]
+    elif isinstance(batch, Mapping):
+        batch = list(batch.values())
+    elif dataclasses.is_dataclass(batch):
+        batch = [getattr(batch, field.name, None) for field in dataclasses.fields(batch)]
+    for field in batch if isinstance(batch, (list, tuple)) else ():
+        if not isinstance(field, (int, float, str)):
+            wait_for_batch(field, depth - 1)
+
+
+def wait_for_compute(models: Any) -> None:
+    """Wait for all operators, or only for those that read or write the arrays of `models`."""
+    mxnet = sys.modules.get("mxnet")
+    if mxnet is None:
+        return
+    if models is None:
+        arrays.wait_for_all()
+    for array in arrays_of(models):
+        mxnet.base.check_call(mxnet.base._LIB.MXNDArrayWaitToWrite(array.handle))
+
+
+def arrays_of(model: Any) -> list[Any]:
+    """The arrays that a Block, Parameter, Module or collection of them has by now."""
+    if model is None:
+        return []
+    if arrays.is_mxnet(model):
+        return [model]
+    return [array for part in _parts(model) for array in arrays_of(part)]
+
+
+def _parts(model: Any) -> Any:
+    if isinstance(model, (list, tuple)):
+        return model
+    if isinstance(model, Mapping):
+        return model.values()
+    if (mxnet := sys.modules.get("mxnet")) is not None:
+        if isinstance(model, mxnet.gluon.Block):
+            return model.collect_params().values()
+        if isinstance(model, mxnet.gluon.ParameterDict):
+            return model.values()
+        if isinstance(model, mxnet.gluon.Parameter):
+            return model._data, model._grad
+        if isinstance(model, mxnet.mod.Module):
+            executors = model._exec_group.execs if model.binded else ()
+            return [(each.outputs, each.grad_arrays, each.arg_arrays) for each in executors]
+    raise TypeError(
+        "wait_for must be a Block, a Parameter, a Module, an NDArray, or a list or dict of them, "
+        f"not {type(model).__name__}"
+    )
+
+
+def family_of(source: Any) -> str:
+    """Which of MXNet's ways to load data this is: "gluon", "data_iter" or "other"."""
+    mxnet = sys.modules.get("mxnet")
+    if mxnet is not None and isinstance(source, gluon_data.stock_loader()):
+        return "gluon"
+    return "data_iter" if mxnet is not None and isinstance(source, mxnet.io.DataIter) else "other"
+
+
+def join_validation(estimator: Any, handler: Any) -> Callable[[], None]:
+    """Add `handler` to the estimator's validation runs, until the result is called.
+
+    Those get none of the handlers that were given to `fit`.
+    """
+    name = "_prepare_default_validation_handlers"
+
+    def with_handler(*args: Any, **kwargs: Any) -> list[Any]:
+        return [*getattr(type(estimator), name)(estimator, *args, **kwargs), handler]
+
+    setattr(estimator, name, with_handler)
+    return lambda: vars(estimator).pop(name, None)
