@@ -71,7 +71,7 @@ class Subject:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.proxy = StandIn(self)
+        self.proxy = Proxy(self)
 
     def attribute(self, name: str) -> Any:
         raise NotImplementedError
@@ -99,7 +99,7 @@ class UnknownSize(Subject):
     attribute = operate = example = constant = _refuse
 
 
-class StandIn:
+class Proxy:
     """Hands everything to its subject, which traced code cannot name: `__` is refused outright."""
 
     __slots__ = ("__subject__",)
@@ -124,7 +124,7 @@ _OTHERS = (
 
 
 def _forwarder(operator: str) -> Callable[..., Any]:
-    def forward(self: StandIn, /, *args: Any, **kwargs: Any) -> Any:
+    def forward(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
         subject = self.__subject__
         if (read := subject.trace.read(subject, operator, args)) is not MISSING:
             return read
@@ -134,11 +134,11 @@ def _forwarder(operator: str) -> Callable[..., Any]:
 
 
 for _name in [form + name for name in ARITHMETIC for form in ("", "r", "i")] + _OTHERS.split():
-    setattr(StandIn, f"__{_name}__", _forwarder(_name))
+    setattr(Proxy, f"__{_name}__", _forwarder(_name))
 
 
 def subject_of(value: Any) -> Subject | None:
-    return value.__subject__ if type(value) is StandIn else None
+    return value.__subject__ if type(value) is Proxy else None
 
 
 def is_plain(value: Any) -> bool:

@@ -90,6 +90,8 @@ def _transpose(transpose: op.Transpose, chain: Chain) -> None:
     if transpose.axes == (2, 0, 1) and chain.dtype == FLOAT32:
         chain.call(pointwise.divide_and_split, 1, shape=(shape[2], *shape[:2]))
     else:
+        # Padding may have made the samples' sizes equal, and still leaves one for each.
+        shape = [int(size[0]) if np.ndim(size) and not np.ptp(size) else size for size in shape]
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in transpose.axes)
         _view(op.View(tuple(shape[axis] for axis in transpose.axes), 0, strides), chain)
 
@@ -141,7 +143,11 @@ def _scale(scale: Any, chain: Chain) -> None:
 
 def _pointwise(operation: op.Pointwise, chain: Chain) -> None:
     if not _tabulated(operation, chain):
-        raise InputError("the operation was traced for bytes")
+        # Batching this as well would change the draws that stored states resume.
+        raise InputError(
+            "arithmetic runs per sample after a resize that only some cast samples need; put the "
+            "cast after the resize"
+        )
 
 
 def _tabulated(operation: op.Pointwise, chain: Chain) -> bool:

@@ -35,4 +35,6 @@ class Explanation:
 
 def _shortened(name: str) -> str:
     indent = name[: len(name) - len(name.lstrip())]
-    return indent + textwrap.shorten(name, _LONGEST_NAME, placeholder=" …)")
+    short = textwrap.shorten(name, _LONGEST_NAME, placeholder=" …)")
+    is_one_long_word = short == "…)"
+    return indent + (name.lstrip()[: _LONGEST_NAME - 1] + "…" if is_one_long_word else short)

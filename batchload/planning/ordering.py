@@ -139,11 +139,18 @@ def _state_of(function: Any, seen: frozenset[int] = frozenset()) -> str:
         )
     plain = users_function(function)
     if plain is None:
+        if isinstance(function, types.FunctionType) and _may_draw(function):
+            return "a generator"
         is_function = isinstance(function, (types.FunctionType, type))
         return "" if is_function or is_harmless(function) else "its own state"
     if vars(plain) or not _has_constant_defaults(plain):
         return "its defaults"
     return next(filter(None, _states_in(plain, plain is not function, seen)), "")
+
+
+def _may_draw(function: types.FunctionType) -> bool:
+    """Of a library's function, whose code is not followed any further."""
+    return any("random" in name for name in (function.__name__, *function.__code__.co_names))
 
 
 def _states_in(function: types.FunctionType, has_self: bool, seen: frozenset[int]) -> Iterator[str]:

@@ -76,6 +76,9 @@ def plan_for(
     for _, layer in layers(dataset):
         if isinstance(layer, Batched):
             stock.watch(layer.function, guards)
+    for stage in stages:
+        if isinstance(stage, SampleCall) and isinstance(stage.function, Nesting):
+            stock.watch(stage.function, guards)  # since a converted copy runs in its place
     if isinstance(source, PhotoSource):
         source.keep_seek_index(seek_index)
     if cache and isinstance(source, PhotoSource):

@@ -160,3 +160,17 @@ def test_numpy_mode_between_epochs():
         assert type(next(iter(loader))) is mx.np.ndarray
     finally:
         mx.npx.reset_np()
+
+
+@pytest.mark.parametrize("attach", ["transform_first", "transform_batch"])
+def test_a_setting_inside_views_shows_in_the_next_epoch(attach):
+    flip = T.RandomApply(T.RandomFlipLeftRight(1.0), p=0.0)
+    loader = DataLoader(getattr(image_dataset(), attach)(T.Views([flip, T.Cast()])), 12)
+
+    def first_view():
+        field = next(iter(loader))[0]
+        return (field[0] if attach == "transform_first" else field).asnumpy()
+
+    before = first_view()
+    flip.p = 1.0
+    assert np.array_equal(first_view(), before[:, :, ::-1])

@@ -183,3 +183,18 @@ def test_the_parameters_of_gluoncvs_transforms(gluoncv):
 def test_a_recognised_colour_transform_gives_the_batches_of_ours(name):
     theirs, ours = (image_dataset().transform_first(getattr(each, name)(0.4)) for each in (G, T))
     assert_same(list(DataLoader(theirs, 5, seed=1)), list(DataLoader(ours, 5, seed=1)))
+
+
+def test_arithmetic_after_a_resize_that_only_some_samples_need():
+    crop = G.Compose([G.Cast(), G.RandomResizedCrop(20, (0.9, 1), (1, 1))])
+    cropped = image_dataset(32, height=20, width=20).transform_first(crop)
+    with pytest.raises(ValueError, match="put the cast after the resize"):
+        list(DataLoader(cropped.transform_first(lambda x: x / 255), 8, vectorize="require", seed=0))
+
+
+def test_explain_keeps_the_start_of_a_long_name():
+    def halve(x):
+        return x / 2
+
+    halve.__name__ = halve.__qualname__ = "halve_" * 15
+    assert "halve_" * 5 in str(DataLoader(image_dataset().transform_first(halve), 4).explain())

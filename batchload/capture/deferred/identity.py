@@ -1,4 +1,4 @@
-"""Notice code that asks `type(x) is NDArray`, the one question that a stand-in answers wrongly."""
+"""Notice code that tests an array's class with `is`, which a stand-in would answer wrongly."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from batchload.capture.deferred import stand_in
 from batchload.capture.deferred.session import Session, local
 
 _MOST_EVENTS = 20_000  # calls and returns; watching them is too slow to go on with
+_CLASS_OF = frozenset(["type", "__class__"])
 
 
 def can_watch() -> bool:
@@ -30,7 +31,7 @@ def watched(session: Session) -> Iterator[None]:
     def watch(frame: Any, event: str, _: object) -> None:
         if next(events) > _MOST_EVENTS:
             set_hook(None)
-        elif event == "call" and "type" in frame.f_code.co_names and _asks(frame):
+        elif event == "call" and not _CLASS_OF.isdisjoint(frame.f_code.co_names) and _asks(frame):
             local.session, session.is_refused = None, True
             session.note_read()
             for array in session.made + session.kept:

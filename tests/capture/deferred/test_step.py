@@ -1,7 +1,9 @@
 """Deferring photos, workers, the cache, errors, the order of steps and `explain()`."""
 
+import functools
 import importlib
 import inspect
+import itertools
 import os
 import pathlib
 import random
@@ -18,7 +20,7 @@ from mxnet.gluon.data.vision import transforms as G
 
 from batchload import DataLoader
 from batchload import transforms as T
-from batchload.bridge import gluon_files
+from batchload.bridge import decoder
 from batchload.capture.deferred import fused, photos
 from tests.capture.deferred.support import Calls, assert_invisible, rows_of, write_photos
 from tests.capture.support import OneByOne, gluon_batches
@@ -83,10 +85,10 @@ def test_the_photos_of_a_recognised_dataset(paths, tmp_path):
 def test_a_photo_is_turned_only_if_mxnet_turns_it(tmp_path, monkeypatch, platform):
     """On Windows, the first such photo starts a trial of MXNet's decoder, inside the deferring."""
     importlib.import_module("batchload.formats.decoding")
-    gluon_files.applies_exif.cache_clear()
+    decoder.applies_exif.cache_clear()
     if platform != "here":
         system = types.SimpleNamespace(platform=platform, modules=sys.modules)
-        monkeypatch.setattr(gluon_files, "sys", system)
+        monkeypatch.setattr(decoder, "sys", system)
     (tmp_path / "side.jpg").write_bytes(oriented(6, jfif=False))
     path = str(tmp_path / "side.jpg")
     assert_invisible(lambda: Calls(lambda index: image.imread(path)[2:].astype("float32")))
@@ -246,6 +248,31 @@ def test_a_helper_that_asks_for_the_exact_class_gets_real_arrays():
         return x / 2 if type(x) is nd.NDArray else x
 
     assert_invisible(lambda: Calls(lambda index: halved(nd.array([index, 1]) + 1)))
+
+
+def test_so_does_one_that_asks_through_the_attribute():
+    def halved(x):
+        return x / 2 if x.__class__ is nd.NDArray else x
+
+    assert_invisible(lambda: Calls(lambda index: halved(nd.array([index, 1]) + 1)))
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))), ids=str)
+def test_axes_move_after_padding_to_one_size(axes):
+    def letterbox(index):
+        x = nd.array(random_images(1, 35 + index, 60 - index)[0], dtype="uint8")
+        return image.copyMakeBorder(x, 0, 64 - x.shape[0], 0, 62 - x.shape[1]).transpose(axes)
+
+    assert rows_of(assert_invisible(lambda: Calls(letterbox, 16), 8), DEFERRED)
+
+
+def test_a_librarys_function_draws_in_gluons_order():
+    def make():
+        noisy = image_dataset().transform_first(lambda x: x + random.randint(0, 3))
+        crop = functools.partial(image.random_crop, size=(4, 4))
+        return noisy.transform_first(G.Cast()).transform_first(crop).transform_first(lambda r: r[0])
+
+    assert_invisible(make)
 
 
 @pytest.mark.parametrize("hooks", [["profile"], ["trace"], ["profile", "trace"]], ids=str)
