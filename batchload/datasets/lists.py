@@ -64,8 +64,7 @@ def from_entries(
         name = entry.pop(0 if is_path_first else -1)
         if not isinstance(name, (str, os.PathLike)):
             raise ValueError(about(number, "the path is not where entry 0 has it, or is no text"))
-        name = os.fspath(name)
-        paths.append(files.path(name) if files.suffix else os.path.join(files.root, name))
+        paths.append(files.path(os.fspath(name)))
         if classes is not None or any(isinstance(each, str) for each in entry):
             labels.add(number, map(str, np.ravel(entry)))
         else:

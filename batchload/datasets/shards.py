@@ -106,7 +106,6 @@ def _matches(pattern: str) -> Iterator[str]:
 def _indexed(path: str, image: str | None, label: str | None) -> Shard:
     rows = []
     with open(path, "rb") as file:
-        changed = os.fstat(file.fileno()).st_mtime_ns
         for stem, parts in _samples(file, path).items():
             found = [
                 extension
@@ -133,18 +132,21 @@ def _indexed(path: str, image: str | None, label: str | None) -> Shard:
             rows.append((member.offset, member.size, member.header_crc, value))
     if not rows:
         raise DamagedFile(f"{path} holds no images; leave it out, or pack it again")
-    return Shard(path, changed, np.array(rows, np.int64))
+    return Shard(path, np.array(rows, np.int64))
 
 
 def _samples(file: IO[bytes], path: str) -> dict[str, dict[str, tar.Member]]:
     """The members by stem and extension, with links followed."""
     members = list(tar.members(file, path))
     files = {posixpath.normpath(each.name): each for each in members if each.target is None}
+    # The folder that was packed may itself lie in a hidden one, such as ~/.cache.
+    root = posixpath.commonprefix([each.name for each in members]).rpartition("/")[0]
     samples: dict[str, dict[str, tar.Member]] = {}
     for member in members:
         folder, slash, name = member.name.rpartition("/")
         stem, _, extension = name.partition(".")
-        if not extension or images.is_hidden(name):
+        steps = (step for step in member.name[len(root) :].split("/") if step not in (".", ".."))
+        if not extension or any(map(images.is_hidden, steps)):
             continue
         parts = samples.setdefault(folder + slash + stem, {})
         if extension.lower() in parts:

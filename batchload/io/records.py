@@ -34,7 +34,8 @@ class _Part(RecordStore):
 
     def __init__(self, options: Options) -> None:
         file = RecordFile(os.path.abspath(options.path_imgrec))
-        parts, ends = options.num_parts, np.array([options.part_index, options.part_index + 1])
+        parts = options.num_parts
+        ends = np.array([options.part_index, options.part_index + 1], np.int64)  # on Windows too
         if options.path_imgidx:
             offsets = np.sort(tables.read_offsets(options.path_imgidx))
             start, stop = ends * -(-len(offsets) // parts)

@@ -73,7 +73,11 @@ class GetItemsStep(Step):
         return len(batch) < len(indices)
 
     def _lists_samples(self, result: list[Any], indices: list[Any]) -> bool:
-        could_be_fields = all(getattr(item, "shape", ())[:1] == (len(indices),) for item in result)
+        rows = [
+            (len(item),) if isinstance(item, list) else getattr(item, "shape", ())[:1]
+            for item in result
+        ]
+        could_be_fields = set(rows) == {(len(indices),)} and any(map(arrays.library_of, result))
         if could_be_fields and len(result) == len(indices):  # square: only a sample can tell
             return not isinstance(self.dataset[indices[0]], tuple)
         return len(result) == len(indices) or not any(map(arrays.library_of, result))

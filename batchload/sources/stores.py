@@ -91,15 +91,17 @@ class FileStore(Store):
 
 class Shard(NamedTuple):
     path: str
-    changed: int  # its modification time when it was indexed
     samples: np.ndarray  # rows of an image's offset, size and header CRC, and the label
 
 
 class TarStore(Store):
-    """It keeps no shard open, since there may be more of them than a process can have."""
+    """Each image is read with its header, which shows that it has not moved.
+
+    No shard stays open, since there may be more of them than a process can have.
+    """
 
     def __init__(self, shards: Sequence[Shard]) -> None:
-        self._shards = [(shard.path, shard.changed) for shard in shards]
+        self._paths = [shard.path for shard in shards]
         self.entries = np.concatenate(
             [np.insert(shard.samples, 0, number, axis=1) for number, shard in enumerate(shards)]
         )
@@ -109,24 +111,20 @@ class TarStore(Store):
 
     def fetch(self, index: int) -> Stored:
         shard, offset, size, header_crc, label = self.entries[index].tolist()
-        path, indexed = self._shards[shard]
+        path = self._paths[shard]
         descriptor = os.open(path, READING)
         try:
-            changed = os.fstat(descriptor).st_mtime_ns
+            header = read_at(descriptor, tar.BLOCK, offset - tar.BLOCK)
             data = read_at(descriptor, size, offset)
-            has_moved = changed != indexed and header_crc != zlib.crc32(
-                read_at(descriptor, tar.BLOCK, offset - tar.BLOCK)
-            )
         finally:
             os.close(descriptor)
-        if has_moved or len(data) < size:
+        if zlib.crc32(header) != header_crc or len(data) < size:
             raise DamagedFile(f"{path} was cut or rewritten while in use; make the dataset again")
         return data, label
 
     def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
-        """Each image comes with its header, which shows that it has not moved."""
         shards, offsets, sizes, header_crcs, labels = self.entries[list(indices)].T
-        paths = [self._shards[shard][0] for shard in shards.tolist()]
+        paths = [self._paths[shard] for shard in shards.tolist()]
         members = reading.files(paths, np.column_stack([offsets - tar.BLOCK, sizes + tar.BLOCK]))
         return [
             (data[tar.BLOCK :], label) if data and zlib.crc32(data[: tar.BLOCK]) == crc else None
@@ -135,5 +133,5 @@ class TarStore(Store):
 
     def origin(self, index: int) -> str:
         shard, offset = self.entries[index, :2].tolist()
-        path = self._shards[shard][0]
+        path = self._paths[shard]
         return f"{tar.name_at(path, offset)!r} in {path}, at byte {offset}"

@@ -258,3 +258,9 @@ def test_what_csv_writes_is_read_back(read, rows, delimiter, order, encoding):
 def test_any_text_gives_items_or_an_error(read, pieces):
     with contextlib.suppress(DamagedFile):
         assert len(read("".join(pieces))) > 0
+
+
+def test_backslashes_in_a_python_list_lead_to_the_file(tmp_path):
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat/a.jpg").write_bytes(encoded(picture(4, 4)))
+    assert datasets.ImageListDataset(tmp_path, [("cat\\a.jpg", 1)])[0][0].shape == (4, 4, 3)

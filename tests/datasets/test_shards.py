@@ -203,3 +203,20 @@ def test_any_bytes_give_samples_or_an_error(tmp_path, at, junk):
     content = tar(PAIR, "é/")
     with contextlib.suppress(DamagedFile):
         assert len(opened(tmp_path, content[:at] + junk + content[at + len(junk) :])) == 1
+
+
+def test_a_rewritten_shard_is_noticed_whatever_its_time(tmp_path):
+    other = {"b.jpg": SMALL, "b.cls": b"1"}
+    dataset = opened(tmp_path, tar({**PAIR, **other}))
+    status = os.stat(tmp_path / "one.tar")
+    (tmp_path / "one.tar").write_bytes(tar({**other, **PAIR}))
+    os.utime(tmp_path / "one.tar", ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(DamagedFile, match="rewritten while in use"):
+        list(DataLoader(dataset, 2))
+
+
+@pytest.mark.parametrize("start", ["", "./", "../cats/", "home/.cache/cats/"])
+def test_hidden_folders_are_left_out(tmp_path, start):
+    members = {**PAIR, ".ipynb_checkpoints/a.jpg": SMALL, "@eaDir/a.jpg/thumb.jpg": SMALL}
+    dataset = opened(tmp_path, tar({start + name: data for name, data in members.items()}))
+    assert [label for _, label in dataset] == [3]

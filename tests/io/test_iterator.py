@@ -3,6 +3,7 @@
 import gc
 import inspect
 import re
+import struct
 import threading
 
 import mxnet as mx
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 import batchload
 from batchload.io import ImageRecordIter
 from batchload.io.options import Options
+from batchload.io.records import Records
 from batchload.loader import script
 from tests.io.support import both, encoded, images, labels, noise, write
 from tests.profiling.test_run import run
@@ -320,3 +322,21 @@ def test_batchload_run_switches_an_unchanged_script_and_passes_its_options_on(sm
     result = run(tmp_path, "--explain", "--seed", "7", "--cache", "3MB", "train.py")
     assert result.stdout.strip() == str(labels(ImageRecordIter(**options, seed=7))), result.stderr
     assert "within 3 MB" in result.stderr and "nothing was switched" not in result.stderr
+
+
+@pytest.mark.parametrize(("parts", "counts"), [(1, [20]), (4, [5, 5, 5, 5])])
+def test_a_file_of_over_four_gigabytes_is_read_whole(tmp_path, parts, counts):
+    path, size = tmp_path / "large.rec", 2**28
+    with path.open("wb") as file:  # with holes, so that it takes no room
+        for at in range(20):
+            file.seek(at * size)
+            file.write(struct.pack("<II", 0xCED7230A, size - 8))
+        file.truncate(20 * size)
+    options = Options(path_imgrec=str(path), data_shape=(3, 8, 8), num_parts=parts)
+    assert [len(Records(options._replace(part_index=at))) for at in range(parts)] == counts
+
+
+def test_none_turns_a_budget_off_as_for_the_loader(small):
+    plain, off = ImageRecordIter(**small), ImageRecordIter(**small, cache=0, seek_index=0)
+    given = ImageRecordIter(**small, cache=None, seek_index=None)
+    assert str(given.explain()) == str(off.explain()) != str(plain.explain())

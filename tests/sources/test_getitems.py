@@ -27,6 +27,7 @@ class Batched(gluon.data.Dataset):
 FORMS = {
     "tuple": lambda x, y: (x, y),
     "list of fields": lambda x, y: [x, y],
+    "list of an array and a list": lambda x, y: [x, list(y)],
     "mxnet": lambda x, y: (mx_array(x), mx_array(y)),
     "list of samples": lambda x, y: list(zip(x, y)),
 }
