@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import warnings
 import weakref
@@ -11,6 +12,7 @@ import numpy as np
 
 from batchload.bridge.modes import Modes
 from batchload.common.limits import usable_cores
+from batchload.common.text import counted
 from batchload.execution import runners
 from batchload.execution.processes.launcher import default_start_method
 from batchload.execution.processes.pool import Pool, as_worker_calls
@@ -42,6 +44,7 @@ class Executor:
         self._pool: Pool | None = None
         self._trial: ThreadTrial | None = None  # while it is undecided
         self._threads: weakref.WeakSet[Threads] = weakref.WeakSet()
+        self._lone_thread: threading.Lock = previous._lone_thread if previous else threading.Lock()
         self._has_started = self._chooses = False
         self._was_slow = True
         self.prefetch = settings.prefetch if settings.num_workers else 0
@@ -98,11 +101,17 @@ class Executor:
         steps, runner, skips = self._ahead, self._pool or self._worker, self._settings.skips
         starts_alone = runner is runners.asked_for_thread and not self._has_started
         self._has_started = True
+        is_lone = runner is runners.asked_for_thread and self.thread_count == 1
+        lone_thread = self._lone_thread
         modes, float_errors, native = Modes.current(), np.geterr(), self._native
 
         def load(task: Task) -> Batch:
             batch = Batch(task, (), runner, skips)
             return batch if native and native(batch) else run_steps(steps, batch)
+
+        def load_alone(task: Task) -> Batch:
+            with lone_thread:  # that of a dropped epoch may still be in the user's code
+                return load(task)
 
         def set_up() -> None:
             modes.adopt()
@@ -110,7 +119,7 @@ class Executor:
 
         threads = Threads(
             self.thread_count,
-            load,
+            load_alone if is_lone else load,
             set_up,
             starts_alone and any(step.runs is Runs.IN_WORKER for step in steps),
         )
@@ -118,7 +127,7 @@ class Executor:
         return threads
 
     def describe(self) -> str:
-        threads = f"{self.thread_count} thread{'s' * (self.thread_count != 1)}"
+        threads = counted(self.thread_count, "thread")
         if self._pool is not None:
             return self._pool.describe()
         if self._trial is not None:

@@ -13,7 +13,7 @@ from mxnet import gluon, nd
 from batchload import transforms as T
 from batchload.execution.processes import open_files
 from tests.execution.support import numbers
-from tests.helpers import needs_fork
+from tests.helpers import needs_fork, run_python
 
 
 class Counter:
@@ -133,3 +133,64 @@ def test_sparse_samples_come_back_from_a_worker(load, stype, either_mode):
     samples = [nd.array(each).tostype(stype) for each in dense]
     (batch,) = load(numbers(lambda number: samples[number], 3))
     np.testing.assert_array_equal(batch.asnumpy(), dense)
+
+
+def test_one_thread_stays_alone_after_a_dropped_epoch(load):
+    inside, company = [], []
+
+    def slow(number):
+        inside.append(number)
+        time.sleep(0.01)
+        company.append(len(inside))
+        return inside.pop()
+
+    loader = load(numbers(slow), num_workers=1, thread_pool=True)
+    for _ in loader:
+        time.sleep(0.005)
+        break
+    assert len(list(loader)) == 6
+    assert set(company) == {1}
+
+
+SETTINGS = """
+import types
+EARLY = LATE = COPIED = 0
+options = types.SimpleNamespace(sizes=[0])
+"""
+READER = """
+import numpy as np
+import settings
+from settings import COPIED, EARLY
+
+class Reader:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        from PIL import ImageFile
+        late = settings.LATE, settings.options.sizes[0], ImageFile.LOAD_TRUNCATED_IMAGES
+        return np.array([EARLY, COPIED, *late])
+"""
+SCRIPT = """
+import batchload
+import settings
+settings.EARLY = 1
+from PIL import ImageFile
+from reader import Reader
+from settings import options
+
+settings.COPIED = settings.LATE = 2
+options.sizes = [3]
+ImageFile.LOAD_TRUNCATED_IMAGES = True
+if not options:
+    settings.absent.name = 4
+print(Reader()[0].tolist())
+for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spawn"):
+    print(batch[0].asnumpy().tolist())
+"""
+
+
+def test_settings_that_the_script_assigns_reach_spawned_workers(tmp_path):
+    for name, text in {"settings": SETTINGS, "reader": READER, "job": SCRIPT}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[1, 0, 2, 3, 1]"] * 2

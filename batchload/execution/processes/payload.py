@@ -22,7 +22,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.execution.processes import pickling
+from batchload.execution.processes import assignments, pickling
 from batchload.execution.processes.descriptors import nameless_file, private
 from batchload.execution.processes.slot import warn_of_small_shared_memory
 from batchload.steps.base import Step
@@ -50,7 +50,7 @@ def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
     except _NoRoom as error:
         raise OSError(
             "neither shared memory nor the temporary folder has room for the dataset's arrays; "
-            "point TMPDIR to a larger disk, or use start_method='fork'"
+            "point TMPDIR to a larger disk, or use thread_pool=True"
         ) from error.__cause__
 
 
@@ -65,16 +65,18 @@ def held_in_memory(file: IO[bytes]) -> mmap.mmap:
     return memory
 
 
-def read(file: IO[bytes]) -> list[memoryview]:
-    """Take on the loader's folder and arguments. Returns the pickled steps and fallbacks."""
+def read(file: IO[bytes]) -> tuple[list[Step], memoryview]:
+    """Take on the loader's folder, arguments and settings. Returns steps and pickled fallbacks."""
     global _memory
     _memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     (start,) = _FOOTER.unpack(_memory[-_FOOTER.size :])
-    spans, folder, sys.argv[:], key = pickle.loads(_memory[start : -_FOOTER.size])
+    spans, folder, sys.argv[:], key, assigned = pickle.loads(_memory[start : -_FOOTER.size])
     multiprocessing.current_process().authkey = key  # which a Manager's proxies need
     with contextlib.suppress(OSError):
         os.chdir(folder)
-    return [memoryview(_memory)[start : start + size] for start, size in spans]
+    steps, fallbacks = (memoryview(_memory)[start : start + size] for start, size in spans)
+    with assignments.repeated(assigned):
+        return pickling.loads(steps), fallbacks
 
 
 class _NoRoom(BaseException):
@@ -90,7 +92,7 @@ def _write(file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]) ->
             pickles[1] = _pickled(_Sharer(file, sharer.written), fallbacks)
         spans = [(_append(file, data), len(data)) for data in pickles]
         key = bytes(multiprocessing.current_process().authkey)
-        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key))
+        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key, assignments.of_script()))
         _append(file, _FOOTER.pack(_append(file, contents)), aligned=False)
     except BaseException:
         file.close()
@@ -106,7 +108,8 @@ def _pickled(sharer: _Sharer, steps: Sequence[Step]) -> bytes:
         culprit = _culprit(list(steps), set()) or "the dataset"
         raise pickle.PicklingError(
             f"{culprit} cannot be sent to a worker process ({error}); create it on first use "
-            "inside the worker, or pass start_method='fork' or thread_pool=True"
+            "inside the worker, or take it from a multiprocessing.Manager if it is to be shared. "
+            "Or pass thread_pool=True" + " or start_method='fork'" * hasattr(os, "fork")
         ) from error
 
 

@@ -54,8 +54,7 @@ def run_spawned(handles: Sequence[int], modes: Sequence[bool], needs_mxnet: bool
             if needs_mxnet:
                 import mxnet  # noqa: F401
             with opened_file(handles[-1]) as file:
-                main, spare = payload.read(file)
-            loaded = pickling.loads(main)
+                loaded, spare = payload.read(file)
             steps = Steps(loaded, lambda: pickling.loads(spare))
             if "mxnet" in sys.modules:
                 arrays.wait_for_all()  # a template must not fork with operators queued
