@@ -57,7 +57,11 @@ def _moved(field: Any, context: Any) -> Any:
 
 def _each_field(batch: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(batch, dict):
-        return {key: _each_field(field, change) for key, field in batch.items()}
+        changed = {key: _each_field(field, change) for key, field in batch.items()}
+        try:
+            return type(batch)(changed)
+        except TypeError:  # a class that is made in another way, such as defaultdict
+            return changed
     if isinstance(batch, tuple):
         fields = [_each_field(field, change) for field in batch]
         return batch._make(fields) if hasattr(batch, "_make") else tuple(fields)

@@ -10,6 +10,7 @@ import numpy as np
 from batchload.bridge.modes import Modes
 from batchload.checking.batches import examine, run_once
 from batchload.checking.source import SourceWatch
+from batchload.common.text import counted
 from batchload.planning.planner import plan_for
 from batchload.sampling.global_seeds import borrowed
 from batchload.sampling.task import Task
@@ -77,7 +78,7 @@ def check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None = None) -
 def _check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None) -> str:
     indices = np.linspace(0, len(dataset) - 1, _SAMPLES).round().astype(np.int64).tolist()
     count = len(set(indices))
-    lines = [f"No mistake found on {count} sample{'s' * (count != 1)}."]
+    lines = [f"No mistake found on {counted(count, 'sample')}."]
     with borrowed(0), SourceWatch(dataset, indices) as source:
         source.try_each_layer()
         batch = Batch(Task(indices, range(_SAMPLES), key=0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import multiprocessing
 import os
 import time
@@ -138,7 +139,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         self._iter: Epoch | None = None
         self.auto_reload = auto_reload
 
-        number, seed, cache = script.options.next_loader(seed, cache)
+        number, seed, cache = script.options.next_loader(seed, cache, shard is not None)
         self.__unexplained = number if script.options.explains else 0
         seed = (None if shard is None else 0) if seed is None else check.whole("seed", seed)
         self.__schedule = Schedule(seed, check.shard(shard, even_shards))
@@ -201,8 +202,12 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             yield from batches
         finally:
             epoch.stop()  # even if the first batch was never reached
+        # An epoch that was prefetched during this one lacks the samples that roll over only now.
+        is_early = self._iter is not None and epoch.order.holds_back_samples
+        if is_early:
+            self.clean()
         self.__schedule.finished(epoch.order)
-        if self._iter is None and self.auto_reload:
+        if is_early or (self._iter is None and self.auto_reload):
             self.refresh()
 
     def refresh(self) -> None:
@@ -268,7 +273,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         """A copy plans anew, and starts workers of its own."""
         self.clean()
         running = {f"_DataLoader__{name}": None for name in ("plan", "executor", "epochs")}
-        return {**vars(self), **running, "errors": []}
+        own = {"_DataLoader__schedule": self.__schedule.copy(), "stats": copy.deepcopy(self.stats)}
+        return {**vars(self), **running, **own, "errors": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -13,13 +13,16 @@ class ScriptOptions:
     cache: int | None = None
     explains: bool = False
     loaders: int = 0  # made so far
+    sharded: int = 0  # among those
 
-    def next_loader(self, seed: Any, cache: Any) -> tuple[int, Any, Any]:
+    def next_loader(self, seed: Any, cache: Any, is_sharded: bool = False) -> tuple[int, Any, Any]:
         """Its number from 1, and its `seed` and `cache` where the script gives none."""
         # With one seed, two loaders, or one that is made anew for each epoch, would shuffle alike.
         if seed is None and self.seed is not None:
-            seed = self.seed + self.loaders
+            # Ranks must agree on a shard's seed, though one may make more loaders of its own.
+            seed = self.seed + (self.sharded if is_sharded else self.loaders)
         self.loaders += 1
+        self.sharded += is_sharded
         return self.loaders, seed, self.cache if cache is None else cache
 
 

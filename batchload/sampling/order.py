@@ -84,6 +84,11 @@ class EpochOrder:
         except (TypeError, NotImplementedError):
             return None, done
 
+    @property
+    def holds_back_samples(self) -> bool:
+        """Whether `finish` will roll any over."""
+        return self._is_seeded and bool(self._left_over)
+
     def start(self) -> None:
         """The user has asked for the first batch."""
         if self._is_seeded and self._batching is not None:

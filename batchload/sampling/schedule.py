@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -24,6 +25,12 @@ class Schedule:
     @property
     def next_epoch(self) -> int:
         return self._upcoming.epoch
+
+    def copy(self) -> Schedule:
+        """One that goes on from here by itself, with the same sampler."""
+        twin = copy.copy(self)
+        twin._current, twin._upcoming = copy.deepcopy((self._current, self._upcoming))
+        return twin
 
     def begin(self, batch_sampler: Any) -> EpochOrder:
         """The next pass, which must be read or given back before another is begun."""

@@ -101,3 +101,22 @@ def test_an_error_comes_at_its_own_batch():
 def test_a_bad_ctx_is_refused(ctx):
     with pytest.raises(TypeError, match="ctx must be a context"):
         batchload.DataLoader([1], 1, ctx=ctx)
+
+
+@pytest.mark.parametrize("options", [{"pin_memory": True}, {"ctx": mx.cpu(1)}])
+def test_a_batch_keeps_its_class_of_dict(options):
+    class Fields(dict):
+        def __init__(self, *args, **fields):
+            super().__init__(*args, **fields)
+            self.__dict__ = self
+
+    def first(make):
+        def batchify(samples):
+            return make(x=mx.nd.array(samples))
+
+        return next(iter(batchload.DataLoader([1, 2], 2, batchify_fn=batchify, **options)))
+
+    batch = first(Fields)
+    assert batch.x is batch["x"]
+    assert batch.x.context != mx.cpu(0)
+    assert_same(first(lambda x: collections.defaultdict(list, x=x)), dict(batch))

@@ -19,6 +19,14 @@ list(photos)
 os.remove("photos/cat/0.png")
 print(len(list(photos)))
 """
+RANK = """
+import sys
+from batchload import DataLoader
+
+rank, numbers = int(sys.argv[1]), list(range(16))
+validation = DataLoader(numbers, 8) if rank == 0 else None
+print(*next(iter(DataLoader(numbers, 8, shuffle=True, shard=(rank, 2)))).asnumpy())
+"""
 MODULE = """
 import sys
 print(__name__, __package__, __spec__.name, __file__, sys.argv, sys.path[0])
@@ -65,3 +73,9 @@ def test_mistakes(tmp_path, argv, text):
     result = run(tmp_path, *argv)
     assert result.returncode == 2
     assert text in result.stderr
+
+
+def test_ranks_share_a_seed_though_one_makes_more_loaders(tmp_path):
+    (tmp_path / "job.py").write_text(RANK)
+    parts = [run(tmp_path, "--seed", "5", "job.py", rank).stdout.split() for rank in "01"]
+    assert sorted(map(int, parts[0] + parts[1])) == list(range(16))

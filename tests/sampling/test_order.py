@@ -1,3 +1,4 @@
+import copy
 import random
 
 import numpy as np
@@ -172,3 +173,22 @@ def test_a_batch_sampler_may_reuse_its_list():
 def test_a_bad_batch_sampler_is_named(batches, error, text):
     with pytest.raises(error, match=text):
         list(batchload.DataLoader(stamped(4), batch_sampler=batches))
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("refresh_at", [0, 1])
+def test_a_refresh_within_a_seeded_epoch_keeps_what_rolls_over(num_workers, refresh_at):
+    options = {"last_batch": "rollover", "seed": 0, "num_workers": num_workers}
+    loader = batchload.DataLoader(np.arange(10), 4, **options)
+    for number, _ in enumerate(loader):
+        if number == refresh_at:
+            loader.refresh()
+    assert [int(each) for batch in loader for each in batch.asnumpy()] == [8, 9, *range(10)]
+
+
+def test_a_shallow_copy_counts_its_own_epochs():
+    loader = batchload.DataLoader(np.arange(10), 4, shuffle=True, seed=0)
+    twin, before = copy.copy(loader), loader.state_dict()
+    order = [batch.asnumpy().tolist() for batch in twin]
+    assert (loader.state_dict(), loader.stats.batches) == (before, 0)
+    assert [batch.asnumpy().tolist() for batch in loader] == order
