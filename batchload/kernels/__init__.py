@@ -1,6 +1,6 @@
-"""Serial Numba kernels and their fusion: arrays in, arrays out, and no randomness.
+"""Serial Numba code: arrays in, arrays out, and no global generator.
 
-A `Chain` collects what is to happen to each sample and yields a `Program`. One compiled driver
-runs any program, by calling its kernels through their addresses. Each kernel is compiled and cached
-by itself, with sizes and constants as data, so a new pipeline compiles nothing anew.
+One compiled driver runs any program of `fusion/`, by calling its kernels through their addresses.
+Each kernel is compiled and cached by itself, with sizes and constants as data, so a new pipeline
+compiles nothing anew. The code that reads and decodes files is called from Python instead.
 """
