@@ -143,7 +143,7 @@ def _value(name: str, value: Any, check: Arguments) -> Any:
     """MXNet reads every argument from its text, so "0.5" and "True" are as good as the values."""
     default, text = _DEFAULTS[name], str(value)
     if text == "None":
-        return "0" if name in ("cache", "seek_index") else default  # as for the DataLoader
+        return default
     if isinstance(default, str):
         return os.fspath(value) if isinstance(value, os.PathLike) else text
     if isinstance(default, bool):

@@ -40,7 +40,7 @@ class ImageRecordIter(mx.io.DataIter):
     cache : int or str
         A RAM budget for decoded images. By default 1 GB if `data_shape` is 128×128 or smaller.
     seek_index : int or str
-        As for `batchload.DataLoader`.
+        As for `batchload.DataLoader`, but None means the default. 0 turns it off.
 
     Attributes
     ----------

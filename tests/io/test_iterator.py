@@ -334,9 +334,3 @@ def test_a_file_of_over_four_gigabytes_is_read_whole(tmp_path, parts, counts):
         file.truncate(20 * size)
     options = Options(path_imgrec=str(path), data_shape=(3, 8, 8), num_parts=parts)
     assert [len(Records(options._replace(part_index=at))) for at in range(parts)] == counts
-
-
-def test_none_turns_a_budget_off_as_for_the_loader(small):
-    plain, off = ImageRecordIter(**small), ImageRecordIter(**small, cache=0, seek_index=0)
-    given = ImageRecordIter(**small, cache=None, seek_index=None)
-    assert str(given.explain()) == str(off.explain()) != str(plain.explain())
