@@ -80,4 +80,4 @@ def _extend_gluon(mxnet: Any) -> None:
 
 
 patches.alias_moved_modules()
-patches.when_mxnet_loads(_extend_gluon)
+patches.when_loaded("mxnet", _extend_gluon)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from typing import Any, Callable
 
@@ -58,16 +59,22 @@ def _moved(field: Any, context: Any) -> Any:
 def _each_field(batch: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(batch, dict):
         changed = {key: _each_field(field, change) for key, field in batch.items()}
-        try:
-            return type(batch)(changed)
-        except TypeError:  # a class that is made in another way, such as defaultdict
-            return changed
+        return changed if type(batch) is dict else _in_class(type(batch), changed)
     if isinstance(batch, tuple):
         fields = [_each_field(field, change) for field in batch]
         return batch._make(fields) if hasattr(batch, "_make") else tuple(fields)
     if isinstance(batch, list) and not isinstance(batch, SampleList) and holds_arrays(batch):
         return [_each_field(field, change) for field in batch]
     return change(batch)
+
+
+def _in_class(cls: type, fields: dict[Any, Any]) -> Any:
+    """A plain dict stands in for a class that is not made as one is, such as defaultdict."""
+    with contextlib.suppress(Exception):
+        made = cls(fields)
+        if len(made) == len(fields) and all(made[key] is fields[key] for key in fields):
+            return made
+    return fields
 
 
 def default_context() -> Any:

@@ -120,24 +120,24 @@ def allow_borrowed_bytes(mxnet: types.ModuleType) -> None:
     mxnet.nd.ndarray.DLDataType.TYPE_MAP.setdefault("uint8", (1, 8, 1))
 
 
-def when_mxnet_loads(callback: Callable[[types.ModuleType], None]) -> None:
-    """Call `callback(mxnet)` now if MXNet is loaded, and otherwise right after its import."""
-    if sys.modules.get("mxnet") is not None:
-        callback(sys.modules["mxnet"])
+def when_loaded(name: str, callback: Callable[[types.ModuleType], None]) -> None:
+    """Call `callback(module)` now if it is loaded, and otherwise right after its import."""
+    if sys.modules.get(name) is not None:
+        callback(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(callback))
+        sys.meta_path.insert(0, _Finder(name, callback))
 
 
 class _Finder:
     """Stays in place until an import succeeds: a mere `find_spec` does not use it up."""
 
-    def __init__(self, callback: Callable[[types.ModuleType], None]) -> None:
-        self.callback = callback
+    def __init__(self, name: str, callback: Callable[[types.ModuleType], None]) -> None:
+        self.name, self.callback = name, callback
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "mxnet":
+        if name != self.name:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -158,13 +158,19 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._inner
-        _prepare_import()
-        _attach_leftovers()
-        self._inner.exec_module(module)
-        _attach_leftovers()  # now also to the subpackages that had failed
+        with _importing_mxnet() if self._finder.name == "mxnet" else contextlib.nullcontext():
+            self._inner.exec_module(module)
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
             self._finder.callback(module)
+
+
+@contextlib.contextmanager
+def _importing_mxnet() -> Iterator[None]:
+    _prepare_import()
+    _attach_leftovers()
+    yield
+    _attach_leftovers()  # now also to the subpackages that had failed
 
 
 def _attach_leftovers() -> None:

@@ -123,7 +123,7 @@ def _run_profiled(start: Start, argv: list[str]) -> int:
     from batchload.profiling.everywhere import ScriptProfiler
 
     profiler, process, stdout = ScriptProfiler(), os.getpid(), sys.stdout
-    patches.when_mxnet_loads(profiler.attach)
+    patches.when_loaded("mxnet", profiler.attach)
     try:
         return _run_as_main(start, argv)
     finally:

@@ -126,6 +126,10 @@ class Executor:
         self._threads.add(threads)
         return threads
 
+    def give_up_waiting(self) -> None:
+        """Later epochs are not to wait for a thread that is stuck."""
+        self._lone_thread = threading.Lock()
+
     def describe(self) -> str:
         threads = counted(self.thread_count, "thread")
         if self._pool is not None:

@@ -56,6 +56,7 @@ class Feed:
         if job is None:
             return None
         if not is_done:
+            executor.give_up_waiting()
             names = Batch(job.argument).names(len(job.argument))
             raise multiprocessing.TimeoutError(
                 f"no batch came within {executor.patience:g} s for {names}; "

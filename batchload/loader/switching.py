@@ -54,7 +54,7 @@ def install() -> None:
     global _is_installed
     if not _is_installed:
         _is_installed = True
-        patches.when_mxnet_loads(_set_names)
+        patches.when_loaded("mxnet", _set_names)
 
 
 def uninstall() -> None:
@@ -71,7 +71,7 @@ def uninstall() -> None:
     global _is_installed
     if _is_installed:
         _is_installed = False
-        patches.when_mxnet_loads(_set_names)
+        patches.when_loaded("mxnet", _set_names)
 
 
 def _set_names(mxnet: object) -> None:

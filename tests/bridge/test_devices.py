@@ -120,3 +120,9 @@ def test_a_batch_keeps_its_class_of_dict(options):
     assert batch.x is batch["x"]
     assert batch.x.context != mx.cpu(0)
     assert_same(first(lambda x: collections.defaultdict(list, x=x)), dict(batch))
+
+    class Named(dict):
+        def __init__(self, x=None):
+            super().__init__(x=x)
+
+    assert_same(first(Named), dict(batch))

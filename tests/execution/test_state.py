@@ -1,9 +1,11 @@
 """What lives in a worker lasts, and a worker finds itself where one of Gluon's would."""
 
 import contextvars
+import itertools
 import multiprocessing
 import os
 import tempfile
+import threading
 import time
 
 import numpy as np
@@ -152,45 +154,69 @@ def test_one_thread_stays_alone_after_a_dropped_epoch(load):
     assert set(company) == {1}
 
 
-SETTINGS = """
+def test_a_stuck_thread_does_not_hold_up_the_next_epoch(load):
+    release, calls = threading.Event(), itertools.count()
+
+    def stuck_once(number):
+        if not next(calls):
+            release.wait(60)
+        return number
+
+    loader = load(numbers(stuck_once), num_workers=1, thread_pool=True, timeout=3)
+    with pytest.raises(multiprocessing.TimeoutError):
+        list(loader)
+    assert len(list(loader)) == 6
+    release.set()
+
+
+PROJECT = {
+    "project/__init__.py": "",
+    "project/settings.py": """
 import types
-EARLY = LATE = COPIED = 0
+SIZE = COPIED = 0
 options = types.SimpleNamespace(sizes=[0])
-"""
-READER = """
+table, is_loaded = None, False
+""",
+    "log.py": "open(__file__ + '.txt', 'a').write('imported')",
+    "reader.py": """
 import numpy as np
-import settings
-from settings import COPIED, EARLY
+from project import settings
+from project.settings import COPIED
 
 class Reader:
     def __len__(self):
+        if not settings.is_loaded:
+            settings.table, settings.is_loaded = [7], True
         return 1
 
     def __getitem__(self, index):
         from PIL import ImageFile
-        late = settings.LATE, settings.options.sizes[0], ImageFile.LOAD_TRUNCATED_IMAGES
-        return np.array([EARLY, COPIED, *late])
-"""
-SCRIPT = """
-import batchload
-import settings
-settings.EARLY = 1
+        len(self)
+        assigned = settings.SIZE, settings.options.sizes[0], ImageFile.LOAD_TRUNCATED_IMAGES
+        return np.array([COPIED, *assigned, settings.table[0]])
+""",
+    "job.py": """
+import batchload, log, project.settings
 from PIL import ImageFile
 from reader import Reader
-from settings import options
+from project.settings import options as chosen
 
-settings.COPIED = settings.LATE = 2
-options.sizes = [3]
-ImageFile.LOAD_TRUNCATED_IMAGES = True
-if not options:
-    settings.absent.name = 4
+project.settings.COPIED = project.settings.SIZE = 1 + 1
+project.settings.is_loaded = False
+chosen.sizes = [3]
+ImageFile.LOAD_TRUNCATED_IMAGES = log.IS_ON = True
+if not chosen:
+    project.absent.name = 4
 print(Reader()[0].tolist())
 for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spawn"):
     print(batch[0].asnumpy().tolist())
-"""
+""",
+}
 
 
 def test_settings_that_the_script_assigns_reach_spawned_workers(tmp_path):
-    for name, text in {"settings": SETTINGS, "reader": READER, "job": SCRIPT}.items():
-        (tmp_path / f"{name}.py").write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[1, 0, 2, 3, 1]"] * 2
+    (tmp_path / "project").mkdir()
+    for name, text in PROJECT.items():
+        (tmp_path / name).write_text(text)
+    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[0, 2, 3, 1, 7]"] * 2
+    assert (tmp_path / "log.py.txt").read_text() == "imported"

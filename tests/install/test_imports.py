@@ -48,7 +48,7 @@ def test_a_failed_import_can_be_repeated(tmp_path, monkeypatch):
     for name in [name for name in sys.modules if name.split(".")[0] == "mxnet"]:
         monkeypatch.delitem(sys.modules, name)
     loaded = []
-    patches.when_mxnet_loads(loaded.append)
+    patches.when_loaded("mxnet", loaded.append)
     try:
         with pytest.raises(KeyError):
             importlib.import_module("mxnet")

@@ -75,8 +75,9 @@ def read(file: IO[bytes]) -> tuple[list[Step], memoryview]:
     with contextlib.suppress(OSError):
         os.chdir(folder)
     steps, fallbacks = (memoryview(_memory)[start : start + size] for start, size in spans)
-    with assignments.repeated(assigned):
-        return pickling.loads(steps), fallbacks
+    loaded = pickling.loads(steps)
+    assignments.repeat(assigned)  # after the imports, as in a script
+    return loaded, fallbacks
 
 
 class _NoRoom(BaseException):

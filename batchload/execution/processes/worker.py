@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from batchload.bridge import arrays
 from batchload.bridge.modes import Modes
-from batchload.bridge.patches import when_mxnet_loads
+from batchload.bridge.patches import when_loaded
 from batchload.execution.processes import open_files, payload, pickling
 from batchload.execution.processes.descriptors import fork_keeping, private
 from batchload.execution.processes.ends import Ends, opened_file
@@ -50,7 +50,7 @@ def run_spawned(handles: Sequence[int], modes: Sequence[bool], needs_mxnet: bool
     with exiting():
         ends = Ends.opened(handles[:-1])
         try:
-            when_mxnet_loads(lambda mxnet: Modes(*modes).adopt())
+            when_loaded("mxnet", lambda mxnet: Modes(*modes).adopt())
             if needs_mxnet:
                 import mxnet  # noqa: F401
             with opened_file(handles[-1]) as file:
