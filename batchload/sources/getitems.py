@@ -73,14 +73,12 @@ class GetItemsStep(Step):
         return len(batch) < len(indices)
 
     def _lists_samples(self, result: list[Any], indices: list[Any]) -> bool:
-        rows = [
-            (len(item),) if isinstance(item, list) else getattr(item, "shape", ())[:1]
-            for item in result
-        ]
-        could_be_fields = set(rows) == {(len(indices),)} and any(map(arrays.library_of, result))
-        if could_be_fields and len(result) == len(indices):  # square: only a sample can tell
+        if len(result) != len(indices):
+            return not any(map(arrays.library_of, result))
+        is_square = all(_row_count(item) == len(indices) for item in result)
+        if is_square and any(map(arrays.library_of, result)):  # only a sample can tell
             return not isinstance(self.dataset[indices[0]], tuple)
-        return len(result) == len(indices) or not any(map(arrays.library_of, result))
+        return True
 
     def _column(self, value: Any) -> Column:
         if isinstance(value, list):
@@ -96,3 +94,7 @@ class GetItemsStep(Step):
         # Copied, since it may be a view of the dataset or a buffer that is filled again.
         values = np.array(arrays.view(value))
         return Items(list(values)) if values.dtype == object else Rows(values, None, library)
+
+
+def _row_count(item: Any) -> int | None:
+    return len(item) if isinstance(item, list) else next(iter(getattr(item, "shape", ())), None)
