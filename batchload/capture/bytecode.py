@@ -76,7 +76,7 @@ def survey(code: types.CodeType) -> Survey:
 
 
 def _may_retry_for_ever(code: types.CodeType) -> bool:
-    """A bare `except` swallows a refusal, and a loop may then run into it again."""
+    """A bare `except` swallows a `TraceError`, and a loop may then run into it again."""
     steps = list(dis.get_instructions(code))
     # A handler that names no exception begins by dropping it.
     handlers = {step.argval for step in steps if step.opname == "SETUP_FINALLY"}

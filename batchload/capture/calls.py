@@ -68,10 +68,10 @@ class Call(NamedTuple):
         self._check_arguments(trace, values)
         if self.effect is Effect.DIVISION and self._may_trap(values):
             advice = "cast to float32 first"
-            trace.refuse("may divide an integer NDArray by zero", advice, is_inherent=False)
+            trace.refuse("may divide an integer NDArray by zero", advice, for_any_input=False)
         if self._is_numpys() and any(map(self._is_converted, values)):
             advice = "use MXNet's function"
-            trace.refuse("gives an MXNet array to a NumPy function", advice, is_inherent=False)
+            trace.refuse("gives an MXNet array to a NumPy function", advice, for_any_input=False)
         with np.errstate(all="ignore"):
             result = self(sample)
         if arrays.is_mxnet(result):
@@ -96,7 +96,7 @@ class Call(NamedTuple):
             isinstance(value, (str, bytes)) and value not in ("C", "F") for value in values
         ):
             reason = "passes text as an index, or an order that depends on memory"
-            trace.refuse(reason, "use numbers, and order='C'", is_inherent=False)
+            trace.refuse(reason, "use numbers, and order='C'", for_any_input=False)
 
     def _may_trap(self, values: list[Any]) -> bool:
         """MXNet casts a divisor to the array's dtype, and a zero then kills the process."""

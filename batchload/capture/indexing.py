@@ -97,7 +97,7 @@ class _Reader:
         return MISSING
 
     def refuse(self, reason: str) -> NoReturn:
-        self._trace.refuse(reason, is_inherent=False)
+        self._trace.refuse(reason, for_any_input=False)
 
     def _look_up(self, holder: Subject, key: Any) -> Any:
         values = holder.array if isinstance(holder, Stored) else holder.example()

@@ -73,7 +73,9 @@ class _Globals(Dict[str, Any]):
             value = self._trace.guards.same(vars(builtins).get, name, MISSING)
         if value is MISSING:
             advice = "define it before the loader"
-            self._trace.refuse(f"uses {name}, which is not defined yet", advice, is_inherent=False)
+            self._trace.refuse(
+                f"uses {name}, which is not defined yet", advice, for_any_input=False
+            )
         self[name] = _is_instance if value is isinstance else self._wrap(value, name)
         return self[name]
 

@@ -43,7 +43,7 @@ class Sample(Array):
         found = self.value().type or self.trace.inputs.look(self._value.field)
         if found is None or not is_traceable(found):
             reason = "gets samples that are not numeric arrays of one dtype and rank"
-            self.trace.refuse(reason, "make them so in the dataset", is_inherent=False)
+            self.trace.refuse(reason, "make them so in the dataset", for_any_input=False)
         return found
 
     def example(self) -> Any:
@@ -80,7 +80,7 @@ class Sample(Array):
                     "draw; for one draw a clip, wrap it in batchload.transforms.Clip",
                     stacklevel=1,
                 )
-            self.trace.refuse(str(error), "until then it runs as written", is_inherent=False)
+            self.trace.refuse(str(error), "until then it runs as written", for_any_input=False)
         if builder.has_drawn and stream is None:
             self._refuse_draws(name)
         self.trace.skips_check |= is_random or builder.has_drawn
@@ -105,7 +105,7 @@ class Sample(Array):
             or 0 in after.shape
             or (after.library, after.dtype) != (before.library, before.dtype)
         ):
-            self.trace.refuse("makes an empty array, or one of another type", is_inherent=False)
+            self.trace.refuse("makes an empty array, or one of another type", for_any_input=False)
         operations = moves.operations_for(call, before.library, shape, after.shape)
         layout = op.result_of(operations, before).layout
         return self._after(operations, after._replace(layout=layout), self.storage)
@@ -117,7 +117,7 @@ class Sample(Array):
         after = type_of_value(result)
         if after is None or after.shape != self._small_shape() or not _may_become(before, after):
             reason = "changes the shape or the type of the sample in arithmetic"
-            self.trace.refuse(reason, is_inherent=False)
+            self.trace.refuse(reason, for_any_input=False)
         after = after._replace(shape=before.shape, layout=before.layout)
         operation: op.Operation
         if after.library is ArrayLibrary.NUMPY and not before.shape:
@@ -135,7 +135,7 @@ class Sample(Array):
         for shape in call.constant_shapes():
             for axis, length in enumerate(shape, len(sizes) - len(shape)):
                 if axis < 0 or length not in (1, sizes[axis]):
-                    self.trace.refuse("broadcasts the sample to another shape", is_inherent=False)
+                    self.trace.refuse("broadcasts the sample to another shape", for_any_input=False)
                 if length > 1:
                     lengths[axis] = length
         return lengths
@@ -145,7 +145,7 @@ class Sample(Array):
         if len(operations) > _MOST_OPERATIONS:
             self.trace.refuse(f"makes more than {_MOST_OPERATIONS} operations")
         if after.library not in (ArrayLibrary.NUMPY, arrays.current_library()):
-            self.trace.refuse("mixes NDArray and mx.np", "use one of them", is_inherent=False)
+            self.trace.refuse("mixes NDArray and mx.np", "use one of them", for_any_input=False)
         return Sample(self.trace, self.wrap, Value(self._value.field, operations, after), storage)
 
 

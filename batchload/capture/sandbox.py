@@ -52,7 +52,7 @@ class Sandbox:
             if not is_fusable(transform):
                 self.trace.refuse(f"runs {type(member).__name__}, which has code of its own")
             if not isinstance(sample, Sample):
-                self.trace.refuse("is not given a single array of the sample", is_inherent=False)
+                self.trace.refuse("is not given a single array of the sample", for_any_input=False)
             before, sample = sample, sample.transformed(transform, stream)
             if stock.has_stock_code(member):
                 self._require_mxnet(before)
@@ -84,7 +84,7 @@ class Sandbox:
         self.trace.needs_check = True
         if sample.array_type().library is ArrayLibrary.NUMPY:
             advice = "use batchload's transforms, which take NumPy arrays too"
-            self.trace.refuse("gives NumPy data to an MXNet operator", advice, is_inherent=False)
+            self.trace.refuse("gives NumPy data to an MXNet operator", advice, for_any_input=False)
 
     def _subject(self, value: Any, name: str) -> Subject:
         found = type_of_value(value) if arrays.library_of(value) else None

@@ -17,33 +17,33 @@ TRACED_GLOBALS = "__traced__"  # a key that marks the globals of traced code
 _PLAIN = (int, float, bool, complex, str, bytes, range, type(None), type(Ellipsis))
 
 
-class Refusal(BaseException):
+class TraceError(BaseException):
     """The code did what tracing cannot vouch for. No `except Exception` of the user's stops it."""
 
-    def __init__(self, text: str, is_inherent: bool) -> None:
+    def __init__(self, text: str, for_any_input: bool) -> None:
         super().__init__(text)
-        self.is_inherent = is_inherent  # it would happen on any sample, not just on this kind
+        self.for_any_input = for_any_input  # it would happen on any sample, not just on this kind
 
 
 class Trace:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         self.guards = Guards()  # of the stage that is being traced
-        self.refusal: Refusal | None = None  # kept, since a bare `except` could swallow it
+        self.error: TraceError | None = None  # kept, since a bare `except` could swallow it
         self.skips_check = False  # whether the calls cannot be compared, as where they draw
         self.needs_check = False  # whether anything but batchload's own transforms ran
         self.tests_identity = False  # whether `is None` may have been asked of a field
         self.user_file = ""
-        self.advice = TO_BATCH  # for a refusal that has none of its own
+        self.advice = TO_BATCH  # for an error that has none of its own
         self.reader: Callable[..., Any] | None = None  # set while a `__getitem__` runs
 
     def refuse(
-        self, reason: str, advice: str = "", is_inherent: bool = True, location: str = ""
+        self, reason: str, advice: str = "", for_any_input: bool = True, location: str = ""
     ) -> NoReturn:
-        if self.refusal is None:
+        if self.error is None:
             parts = (location or self._location(), f"{reason}; {advice or self.advice}")
-            self.refusal = Refusal(": ".join(filter(None, parts)), is_inherent)
-        raise self.refusal
+            self.error = TraceError(": ".join(filter(None, parts)), for_any_input)
+        raise self.error
 
     def attempt(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Traced code must not catch an error that the real objects might not have raised."""
@@ -51,7 +51,7 @@ class Trace:
             return action(*args, **kwargs)
         except Exception as error:
             reason = f"raised {type(error).__name__} on a trial sample"
-        self.refuse(reason, is_inherent=False)
+        self.refuse(reason, for_any_input=False)
 
     def read(self, subject: Subject, operator: str, args: tuple[Any, ...]) -> Any:
         """The result of an operator or an `.attribute` that reads the dataset, or `MISSING`."""
@@ -94,7 +94,9 @@ class UnknownSize(Subject):
 
     def _refuse(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         advice = "resize or crop them first"
-        self.trace.refuse("uses the size of samples whose sizes differ", advice, is_inherent=False)
+        self.trace.refuse(
+            "uses the size of samples whose sizes differ", advice, for_any_input=False
+        )
 
     attribute = operate = example = constant = _refuse
 

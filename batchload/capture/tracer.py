@@ -13,7 +13,7 @@ from batchload.capture.captured import Captured
 from batchload.capture.indexing import USE_GETITEMS, ItemCall
 from batchload.capture.samples import Sample
 from batchload.capture.sandbox import Sandbox
-from batchload.capture.trace import TO_BATCH, Refusal, Trace, is_plain, subject_of
+from batchload.capture.trace import TO_BATCH, Trace, TraceError, is_plain, subject_of
 from batchload.capture.values import Storage
 from batchload.common.errors import RowProblem
 from batchload.common.naming import location_of, name_of
@@ -34,7 +34,7 @@ _tracing = threading.RLock()
 
 
 class Traced(NamedTuple):
-    trace: Trace  # its `refusal` says why the first call that was not traced was not
+    trace: Trace  # its `error` says why the first call that was not traced was not
     results: list[Outputs]  # the sample after each stage that was
     guards: list[Guards]
 
@@ -45,7 +45,7 @@ class Tracer(Lowerer):
     ) -> Lowering:
         with _tracing:
             trace, results, guards = trace_stages(stages, inputs)
-            reason = str(trace.refusal or "")
+            reason = str(trace.error or "")
             while results and (objection := _objection(stages, trace, results, batch)):
                 results.pop()
                 is_call = isinstance(stages[len(results)], SampleCall)
@@ -82,7 +82,7 @@ def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
     results: list[Outputs] = []
     trace, guards = Trace(inputs), []
     sandbox, outputs, sample = Sandbox(trace), unchanged(inputs), MISSING
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(TraceError):
         for stage in stages:
             guards.append(Guards())
             trace.guards = guards[-1]
@@ -101,11 +101,13 @@ def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
                     subject.array_type()  # a field that is a tuple would be spread over this call
                 sample = _apply(sandbox, stage, sample)
                 if trace.tests_identity and inputs.holds_singletons():
-                    trace.refuse("may branch on a field that is None or a bool", is_inherent=False)
+                    trace.refuse(
+                        "may branch on a field that is None or a bool", for_any_input=False
+                    )
                 outputs = _outputs(trace, sample)
             results.append(outputs)
-    if trace.refusal is not None:
-        trace.refusal.__traceback__ = None  # a kept refusal must not keep a batch
+    if trace.error is not None:
+        trace.error.__traceback__ = None  # a kept error must not keep a batch
     return Traced(trace, results, guards)
 
 
@@ -127,7 +129,7 @@ def _objection(stages: Sequence[Stage], trace: Trace, results: list[Outputs], ba
 def _stand_in(sandbox: Sandbox, outputs: Any) -> Any:
     if sandbox.trace.inputs.holds_tuples():
         reason, advice = "gets samples whose fields vary in number or type", "return plain tuples"
-        sandbox.trace.refuse(reason, advice, is_inherent=False)
+        sandbox.trace.refuse(reason, advice, for_any_input=False)
     if isinstance(outputs, Value):
         return Sample(sandbox.trace, sandbox.wrap, outputs, Storage("the dataset's sample")).proxy
     if isinstance(outputs, dict):  # it may be the dataset's own, so it is for reading only
@@ -143,8 +145,8 @@ def _apply(sandbox: Sandbox, call: SampleCall, sample: Any) -> Any:
     trace.user_file = ""
     trace.advice = USE_GETITEMS if isinstance(function, ItemCall) else TO_BATCH
     if call.reason:
-        trace.refusal = Refusal(call.reason, is_inherent=True)
-        raise trace.refusal
+        trace.error = TraceError(call.reason, for_any_input=True)
+        raise trace.error
     twin: Callable[..., Any]
     if isinstance(function, Transform) or gluon_blocks.is_block(function):
         twin = functools.partial(sandbox.transform, function, stream=call.stream)
@@ -153,8 +155,8 @@ def _apply(sandbox: Sandbox, call: SampleCall, sample: Any) -> Any:
     else:
         twin, trace.needs_check = sandbox.wrap(function, name_of(function)), True
     result = trace.attempt(call._replace(function=twin).apply, sample)
-    if trace.refusal is not None:
-        raise trace.refusal
+    if trace.error is not None:
+        raise trace.error
     return result
 
 

@@ -63,7 +63,7 @@ class Array(Subject):
             self.trace.refuse(f"uses .{name}, which has no batched equal")
         example = self.example()
         if not hasattr(type(example), name):
-            self.trace.refuse(f"uses .{name} of {type(example).__name__}", is_inherent=False)
+            self.trace.refuse(f"uses .{name} of {type(example).__name__}", for_any_input=False)
         if name == "T":
             return self._apply(Effect.LAYOUT, operators.attrgetter("T"), self.proxy)
         if name in _METHODS:

@@ -42,7 +42,7 @@ def indexing_of(outermost: Any) -> Indexing | str:
     traced = trace_stages([call], Inputs(Batch(Task(ends, range(2), key=0)), (Items(ends),)))
     function.found = None
     if not traced.results:
-        return str(traced.trace.refusal)
+        return str(traced.trace.error)
     source = TracedSource(type(dataset).__name__, reorderings_in(wrappers), reads)
     return Indexing(source, call, traced.guards[0])
 

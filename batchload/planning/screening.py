@@ -12,7 +12,7 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.allowed import users_function
 from batchload.capture.bytecode import survey
-from batchload.capture.trace import TO_BATCH, Refusal
+from batchload.capture.trace import TO_BATCH, TraceError
 from batchload.capture.tracer import trace_stages
 from batchload.graph.params import TRIAL_TASK
 from batchload.steps.batch import Batch
@@ -26,33 +26,33 @@ _TELLING_NAMES = frozenset({"random", "asnumpy", "asscalar", "print"})
 
 def objection(call: SampleCall) -> str:
     """Why the call can never run batched, or nothing if it may."""
-    refusals = _refusals(call)
-    if not refusals:
+    errors = _trace_errors(call)
+    if not errors:
         return ""
     # The made-up samples may have stopped the trace short of what would end it on any sample.
     function = users_function(call.function)
     telling = sorted(_TELLING_NAMES & survey(function.__code__).names) if function else []
-    reasons = [str(refusal) for refusal in refusals if refusal.is_inherent]
+    reasons = [str(error) for error in errors if error.for_any_input]
     return next(iter(reasons + [f"uses {name}; {TO_BATCH}" for name in telling]), "")
 
 
 def is_pure(call: SampleCall) -> bool:
     """Whether it can be traced on an ordinary image."""
-    return not _refusals(call)
+    return not _trace_errors(call)
 
 
-def _refusals(call: SampleCall) -> list[Refusal]:
+def _trace_errors(call: SampleCall) -> list[TraceError]:
     """One for each made-up sample, or none if the call can be traced on any of them."""
     if call.reason:
-        return [Refusal(call.reason, is_inherent=True)]
+        return [TraceError(call.reason, for_any_input=True)]
     count = max(Arity.of(call.function).required, 1) if call.passing is Passing.SPREAD else 1
     label = Rows(np.ones(1, np.int32), None, ArrayLibrary.NUMPY)
-    refusals = []
+    errors = []
     for library in (arrays.current_library(), ArrayLibrary.NUMPY):
         image = Rows(np.ones((1, 32, 32, 3), np.uint8), None, library)
         inputs = Inputs(Batch(TRIAL_TASK), (image, *[label] * (count - 1)))
-        refusal = trace_stages([call], inputs).trace.refusal
-        if refusal is None:
+        error = trace_stages([call], inputs).trace.error
+        if error is None:
             return []
-        refusals.append(refusal)
-    return refusals
+        errors.append(error)
+    return errors

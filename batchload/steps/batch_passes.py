@@ -16,11 +16,11 @@ from batchload.steps import coordinates
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows
 from batchload.steps.inputs import column_of
-from batchload.steps.kernel_pass import Run, run_program
+from batchload.steps.kernel_pass import GraphRun, run_program
 from batchload.steps.user_code import call_on_batch
 
 
-def _by_library(operation: op.Pointwise, column: Column, run: Run, _: ArrayLibrary) -> Column:
+def _by_library(operation: op.Pointwise, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
     """Arithmetic that no table can hold, done by NumPy or MXNet."""
     function, library = operation.function, operation.library
     if isinstance(column, (Rows, Delivered)):
@@ -35,11 +35,11 @@ def _by_library(operation: op.Pointwise, column: Column, run: Run, _: ArrayLibra
     return Delivered(result) if arrays.is_mxnet(result) else Rows(result, None, ArrayLibrary.NUMPY)
 
 
-def _on_numbers(operation: op.OnNumbers, column: Column, run: Run, _: ArrayLibrary) -> Column:
+def _on_numbers(operation: op.OnNumbers, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
     return Rows(operation.function(column.stacked()), None, ArrayLibrary.NUMPY)
 
 
-def _mix(mix: op.Mix, column: Column, run: Run, library: ArrayLibrary) -> Column:
+def _mix(mix: op.Mix, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
     images = _in_one_array(column)
     pixels, kernel = images.pixels(), run.of(mix.kernel)
     partners = pixels.rows[run.of(mix.partners)]
@@ -60,17 +60,19 @@ def _in_one_array(column: Column) -> Rows:
     )
 
 
-def _mix_labels(labels: op.MixLabels, column: Column, run: Run, library: ArrayLibrary) -> Column:
+def _mix_labels(
+    labels: op.MixLabels, column: Column, run: GraphRun, library: ArrayLibrary
+) -> Column:
     mix = labels.mix
     weights, own = mix.as_weights(column.stacked()), run.of(mix.shares).astype(np.float32)[:, None]
     return Rows(weights * own + weights.take(run.of(mix.partners), 0) * (1 - own), None, library)
 
 
-def _annotate(operation: op.Annotate, column: Column, run: Run, _: ArrayLibrary) -> Column:
+def _annotate(operation: op.Annotate, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
     return coordinates.finished(operation, run.of(operation.rows))
 
 
-def _call_user(call: op.CallUser, column: Column, run: Run, library: ArrayLibrary) -> Column:
+def _call_user(call: op.CallUser, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
     """Samples of different sizes go as one batch for each size. They keep their draws."""
     if not run.users_draws:
         groups = _rows_by_shape(column_of(run.fields[call.lead], call.lead, call.name))
@@ -115,7 +117,7 @@ def _rows_by_shape(column: Column) -> dict[tuple[int, ...], list[int]]:
     return groups
 
 
-PASSES: dict[type, Callable[[Any, Column, Run, ArrayLibrary], Column]] = {
+PASSES: dict[type, Callable[[Any, Column, GraphRun, ArrayLibrary], Column]] = {
     op.Pointwise: _by_library,
     op.OnNumbers: _on_numbers,
     op.Mix: _mix,

@@ -17,9 +17,9 @@ from batchload.steps.batch import Batch
 from batchload.steps.batch_passes import PASSES
 from batchload.steps.columns import Column, Delivered, Items
 from batchload.steps.inputs import column_of, sample_of
-from batchload.steps.kernel_pass import KernelPass, Run
+from batchload.steps.kernel_pass import GraphRun, KernelPass
 
-Pass = Callable[[Column, Run, ArrayLibrary], Column]
+Pass = Callable[[Column, GraphRun, ArrayLibrary], Column]
 
 
 class Lane:
@@ -42,7 +42,7 @@ class Lane:
                 self.slow.append(group)
             given = given and op.result_of(group if isinstance(group, list) else [group], given)
 
-    def __call__(self, run: Run) -> trees.Tree:
+    def __call__(self, run: GraphRun) -> trees.Tree:
         value, column = self.value, run.fields[self.value.field]
         column = column_of(column, value.field, "a transform")
         library = value.type.library if value.type else column.library
@@ -81,7 +81,7 @@ class BoundGraph:
 
     def run(self, batch: Batch, data: trees.Tree) -> None:
         """If it raises, the batch is left as it was."""
-        run = Run(batch, trees.fields(data))
+        run = GraphRun(batch, trees.fields(data))
         for key, given in self._open_inputs.items():
             for size, found in zip(given.shape, run.pixels(cast(Column, run.fields[key])).shape):
                 if isinstance(size, Param):
@@ -92,7 +92,7 @@ class BoundGraph:
         if self._settled:
             batch.settled = {**batch.settled, **self._settled}
 
-    def _made(self, outputs: Any, run: Run, made: list[object]) -> trees.Tree:
+    def _made(self, outputs: Any, run: GraphRun, made: list[object]) -> trees.Tree:
         if type(outputs) is tuple:
             return tuple([self._made(output, run, made) for output in outputs])
         if type(outputs) is dict:

@@ -25,7 +25,7 @@ from batchload.steps.columns import Column, Delivered, Items, Rows
 _MOST_AHEAD = 16384
 
 
-class Run(Evaluation):
+class GraphRun(Evaluation):
     """One batch on its way through a graph, with what its passes share."""
 
     def __init__(self, batch: Batch, fields: dict[Hashable, trees.Tree]) -> None:
@@ -61,7 +61,7 @@ class KernelPass:
         self._program: Program | None = None  # the latest
         self._ahead: list[_DrawnAhead] = []
 
-    def __call__(self, column: Column, run: Run, library: ArrayLibrary) -> Column:
+    def __call__(self, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
         pixels = run.pixels(column)
         program, first = self.program_for(run, pixels.shape)
         return run_program(program, pixels, library, first)
