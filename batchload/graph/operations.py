@@ -1,4 +1,4 @@
-"""The operations of a graph. Each is a record, with a `result` method if it changes the type.
+"""The operations of a graph. Each is a record, whose `result` method gives the type after it.
 
 Any number in one may be a `Param`. `fusion/rules.py` turns operations into kernel calls, and
 `steps/batch_passes.py` runs those that need a whole batch.
@@ -60,6 +60,9 @@ class Flip(NamedTuple):
     where: bool | Param
     pairs: tuple[tuple[int, int], ...] = ()  # of keypoints that change places
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 class Resize(NamedTuple):
     height: Number
@@ -78,6 +81,9 @@ class Rotate(NamedTuple):
     mask_value: float
     fill: np.ndarray | None = None
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 class Affine(NamedTuple):
     """The 2×3 matrix leads from (x, y) about the centre to the source's."""
@@ -86,6 +92,9 @@ class Affine(NamedTuple):
     fill: np.ndarray
     mask_value: float
     interpolation: int = NEAREST
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
 
 
 # Other ways to move values
@@ -158,6 +167,9 @@ class Normalize(NamedTuple):
         means, stds = np.array([self.means, self.stds], np.float32)[:, :, None, None]
         return (images - means) / stds
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 class Scale(NamedTuple):
     """(x * factor + offset) / divisor in float32, with one of each or one for each along `axis`."""
@@ -178,6 +190,9 @@ class Scale(NamedTuple):
                     line = np.tile(line, (images.shape[-2], 1))
                 images = apply(images, line)
         return images
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -218,6 +233,9 @@ class RunKernel(NamedTuple):
     only_copies: bool = False  # so that dtypes of one size share its code
     work_bytes: Number = 0
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 class Remake(NamedTuple):
     """A kernel whose result is of another type. No mask or box can follow it."""
@@ -236,6 +254,9 @@ class OneOf(NamedTuple):
     choice: Param
     amount: Param
     work_bytes: int = 0
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
 
 
 # Control
@@ -264,6 +285,9 @@ class Check(NamedTuple):
     shapes: tuple[tuple[Number, ...], ...]
     complaint: Callable[..., str]
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 # On a whole batch
 
@@ -276,9 +300,15 @@ class Mix(NamedTuple):
     shares: Param
     as_weights: Callable[[np.ndarray], np.ndarray]  # gives labels a weight for each class
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 class MixLabels(NamedTuple):
     mix: Mix
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -292,6 +322,9 @@ class CallUser:
     stream: int
     lead: Hashable  # the field whose shape `draw` is told
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Annotate:
@@ -303,15 +336,20 @@ class Annotate:
     rows: Param
     min_visibility: float
 
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
 
 Operation = Union[
-    Crop, Pad, Flip, Resize, Rotate, Affine, Transpose, Reshape, View, Gather, Cast, ToTensor,
-    Normalize, Pointwise, OnNumbers, RunKernel, OneOf, Branch, Check, Mix, MixLabels, CallUser,
-    Annotate, Remake, Scale,
+    Crop, CropAroundBoxes, Pad, Flip, Resize, Rotate, Affine,
+    Transpose, Reshape, View, Gather,
+    Cast, ToTensor, Normalize, Scale, Pointwise, OnNumbers, RunKernel, Remake, OneOf,
+    Branch, Check,
+    Mix, MixLabels, CallUser, Annotate,
 ]  # fmt: skip
 
 
 def result_of(operations: Iterable[Operation], given: ArrayType) -> ArrayType:
     for operation in operations:
-        given = getattr(operation, "result", lambda same: same)(given)
+        given = operation.result(given)
     return given

@@ -1,6 +1,6 @@
 """How other fields follow what is done to the image: a rule for each (operation, role).
 
-A field is left alone by an operation that has no rule for its role.
+Leaving a field unchanged is a rule too, so that a forgotten one raises and misaligns nothing.
 """
 
 from __future__ import annotations
@@ -19,14 +19,21 @@ from batchload.graph.coordinates import Track
 from batchload.graph.params import compute
 from batchload.graph.types import ArrayType, Layout, Role
 
+Rule = Callable[[Any, Any], None]  # takes the image's operation, and the field that follows it
+
 
 def follow(operations: Iterable[op.Operation], role: Role, field: Builder | Track) -> None:
     for operation in operations:
-        if isinstance(operation, op.Branch):
-            with field.only(operation.chosen):
-                follow(operation.operations, role, field)
-        elif rule := _RULES.get((type(operation), role)):
-            rule(operation, field)
+        rule_for(type(operation), role)(operation, field)
+
+
+def rule_for(operation: type, role: Role) -> Rule:
+    try:
+        return _RULES[operation][role]
+    except KeyError:
+        raise NotImplementedError(
+            f"{operation.__name__} has no rule for {role}; add one to graph/roles.py"
+        ) from None
 
 
 def admit(image: ArrayType, role: Role, field: Builder) -> None:
@@ -48,6 +55,19 @@ def admit(image: ArrayType, role: Role, field: Builder) -> None:
 def clip(role: Role, track: Track) -> None:
     """Cut off what lies outside the image to begin with."""
     _move(role, track, track.size)
+
+
+def _unchanged(operation: op.Operation, field: Builder | Track) -> None:
+    pass
+
+
+def _cannot_follow(operation: op.Operation, field: Builder | Track) -> None:
+    raise InputError(f"no other field can follow an image through {type(operation).__name__}")
+
+
+def _branch(role: Role, branch: op.Branch, field: Builder | Track) -> None:
+    with field.only(branch.chosen):
+        follow(branch.operations, role, field)
 
 
 def _same(operation: op.Operation, field: Builder) -> None:
@@ -131,33 +151,52 @@ def _rotation_matrix(degrees: Any, zoom: int, height: Any, width: Any) -> tuple[
     return cosine * factor, -sine * factor, 0, sine * factor, cosine * factor, 0
 
 
-_ON_COORDINATES: dict[type, Callable[[Role, Any, Track], None]] = {
-    op.Crop: _crop,
-    op.CropAroundBoxes: _crop,
-    op.Flip: _flip,
-    op.Pad: _pad,
-    op.Rotate: _warp,
-    op.Affine: _warp,
-    op.Resize: _resize,
-}
+def _by_users_rule(call: op.CallUser, mask: Builder) -> None:
+    mask.operations.append(users_rule(call, Role.MASK))
 
-_RULES: dict[tuple[type, Role], Callable[[Any, Any], None]] = {
-    **{
-        (operation, role): functools.partial(rule, role)
-        for operation, rule in _ON_COORDINATES.items()
-        for role in (Role.BOXES, Role.KEYPOINTS)
-    },
-    (op.CropAroundBoxes, Role.BOXES): _crop_around_boxes,
-    (op.Flip, Role.KEYPOINTS): _flip_and_swap,
-    (op.CropAroundBoxes, Role.MASK): _same,
-    (op.Crop, Role.MASK): _same,
-    (op.Flip, Role.MASK): _same,
-    (op.Pad, Role.MASK): _with_mask_value,
-    (op.Rotate, Role.MASK): _with_mask_value,
-    (op.Affine, Role.MASK): _affine_by_nearest_neighbour,
-    (op.Resize, Role.MASK): _by_nearest_neighbour,
-    (op.CallUser, Role.MASK): lambda call, mask: mask.operations.append(
-        users_rule(call, Role.MASK)
-    ),
-    (op.Mix, Role.LABEL): _mixed_labels,
+
+def _geometric(mask: Rule, move: Callable[[Role, Any, Track], None]) -> dict[Role, Rule]:
+    """The rules of an operation that moves pixels. `move` is for boxes and keypoints."""
+    return {
+        Role.PLAIN: _unchanged,
+        Role.LABEL: _unchanged,
+        Role.IMAGE: _same,
+        Role.MASK: mask,
+        Role.BOXES: functools.partial(move, Role.BOXES),
+        Role.KEYPOINTS: functools.partial(move, Role.KEYPOINTS),
+    }
+
+
+# For an operation that leaves every pixel where it is.
+_IN_PLACE: dict[Role, Rule] = {**dict.fromkeys(Role, _unchanged), Role.IMAGE: _same}
+# For one that no transform emits for an image with other fields.
+_ALONE: dict[Role, Rule] = {**dict.fromkeys(Role, _cannot_follow), Role.PLAIN: _unchanged}
+
+_RULES: dict[type, dict[Role, Rule]] = {
+    op.Crop: _geometric(_same, _crop),
+    op.CropAroundBoxes: {**_geometric(_same, _crop), Role.BOXES: _crop_around_boxes},
+    op.Pad: _geometric(_with_mask_value, _pad),
+    op.Flip: {**_geometric(_same, _flip), Role.KEYPOINTS: _flip_and_swap},
+    op.Resize: _geometric(_by_nearest_neighbour, _resize),
+    op.Rotate: _geometric(_with_mask_value, _warp),
+    op.Affine: _geometric(_affine_by_nearest_neighbour, _warp),
+    op.Transpose: _ALONE,
+    op.Reshape: _ALONE,
+    op.View: _ALONE,
+    op.Gather: _ALONE,
+    op.Cast: _IN_PLACE,
+    op.ToTensor: _IN_PLACE,
+    op.Normalize: _IN_PLACE,
+    op.Scale: _IN_PLACE,
+    op.Pointwise: _IN_PLACE,
+    op.OnNumbers: _ALONE,
+    op.RunKernel: _IN_PLACE,
+    op.Remake: _ALONE,
+    op.OneOf: _IN_PLACE,
+    op.Branch: {role: functools.partial(_branch, role) for role in Role},
+    op.Check: _IN_PLACE,
+    op.Mix: {**_ALONE, Role.LABEL: _mixed_labels},
+    op.MixLabels: _ALONE,
+    op.CallUser: {**_ALONE, Role.MASK: _by_users_rule},
+    op.Annotate: _ALONE,
 }
