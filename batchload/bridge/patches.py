@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import importlib.util
 import os
 import sys
@@ -22,10 +23,18 @@ from batchload.common import moved
 Wrap = Callable[[Any], Any]
 
 _LARGEST_HEAP_BLOCK = (32 << 20) - (16 << 10)
-_ABSENT = object()
+_ABSENT, _NOTHING = object(), object()
 
 _lock = threading.RLock()
-_replaced: dict[tuple[int, str], _Attribute] = {}
+_attributes: dict[tuple[int, str], _Attribute] = {}
+
+
+class _OpenScopes(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[Scope] = []
+
+
+_open = _OpenScopes()
 
 
 def replace(owner: Any, name: str, wrap: Wrap) -> Callable[[], None]:
@@ -34,20 +43,9 @@ def replace(owner: Any, name: str, wrap: Wrap) -> Callable[[], None]:
     Replacements of one attribute nest, and may be undone in any order. One `wrap` that several
     callers hold is applied once, until the last lets go. An attribute that is new is given as None.
     """
-    key = id(owner), name
-    with _lock:
-        attribute = _replaced.get(key) or _replaced.setdefault(key, _Attribute(owner, name))
-        attribute.hold([*attribute.wraps, wrap])
-
-    def undo() -> None:
-        with _lock:
-            wraps = list(attribute.wraps)
-            wraps.remove(wrap)
-            attribute.hold(wraps)
-            if not wraps:
-                del _replaced[key]
-
-    return undo
+    attribute, holder = _attribute(owner, name), object()
+    attribute.set(holder, wrap)
+    return functools.partial(attribute.set, holder, None)
 
 
 @contextlib.contextmanager
@@ -60,35 +58,98 @@ def replaced(owner: Any, name: str, wrap: Wrap) -> Iterator[None]:
         undo()
 
 
+class Scope:
+    """Changes that last while the user's code runs, where Ctrl-C may come at any instruction.
+
+    So each change's undoing is noted before it is made, and is safe to repeat.
+    """
+
+    def __init__(self) -> None:
+        self._undos: list[Callable[[], None]] = []
+        self._siblings = _open.scopes
+        self._siblings.append(self)
+
+    def replace(self, owner: Any, name: str, wrap: Wrap) -> None:
+        attribute = _attribute(owner, name)
+        self._undos.append(functools.partial(attribute.set, self, None))
+        attribute.set(self, wrap)
+
+    def on_close(self, undo: Callable[[], None]) -> None:
+        self._undos.append(undo)
+
+    def close(self) -> None:
+        while self._undos:
+            self._undos[-1]()
+            self._undos.pop()
+        if self in self._siblings:
+            self._siblings.remove(self)
+
+
+def closing_scopes(function: Callable[..., None], *args: Any) -> None:
+    """Call it, and then close every `Scope` that it opened. A `with` block could not promise that.
+
+    An interrupt may cut the closing itself short, so that is done twice.
+    """
+    scopes = _open.scopes
+    outer = len(scopes)
+    try:
+        try:
+            function(*args)
+        finally:
+            while len(scopes) > outer:
+                scopes[-1].close()
+    finally:
+        while len(scopes) > outer:
+            scopes[-1].close()
+
+
 def original(owner: Any, name: str) -> Any:
     """What `owner.name` would be without our replacements."""
-    attribute, value = _replaced.get((id(owner), name)), getattr(owner, name, None)
-    return attribute.original if attribute and attribute.is_untouched() else value
+    attribute, value = _attributes.get((id(owner), name)), getattr(owner, name, None)
+    return attribute.original if attribute and attribute.is_ours() else value
+
+
+def _attribute(owner: Any, name: str) -> _Attribute:
+    key = id(owner), name
+    return _attributes.get(key) or _attributes.setdefault(key, _Attribute(owner, name))
 
 
 class _Attribute:
     def __init__(self, owner: Any, name: str) -> None:
-        self.wraps: list[Wrap] = []
         self.original: Any = None
         self._owner, self._name = owner, name
-        self._stored = self._ours = object()  # in the owner's own dict: before us, and from us
+        self._wraps: dict[object, Wrap] = {}  # by who holds them
+        self._stored: Any = _ABSENT  # in the owner's own dict, before us
+        # What we put there last, and before that: an interrupt may leave either in place.
+        self._latest = self._previous = _NOTHING
 
-    def is_untouched(self) -> bool:
-        return vars(self._owner).get(self._name, _ABSENT) is self._ours
+    def is_ours(self) -> bool:
+        stored = vars(self._owner).get(self._name, _ABSENT)
+        return stored is self._latest or stored is self._previous
 
-    def hold(self, wraps: list[Wrap]) -> None:
+    def set(self, holder: object, wrap: Wrap | None) -> None:
+        """Add the holder's wrap, or take it away."""
         owner, name = self._owner, self._name
-        if not self.is_untouched():  # then what someone else has put there stays, under ours
-            self.original = getattr(owner, name, None)
-            self._stored = vars(owner).get(name, _ABSENT)
-        value = self.original if wraps else self._stored
-        for wrap in dict.fromkeys(wraps):
-            value = wrap(value)
-        if value is not _ABSENT:
-            setattr(owner, name, value)
-        elif name in vars(owner):
-            delattr(owner, name)
-        self.wraps, self._ours = wraps, value
+        with _lock:
+            if self.is_ours():
+                self._previous = vars(owner)[name]
+            else:  # what someone else has put there stays, under ours
+                self.original = getattr(owner, name, None)
+                self._stored = vars(owner).get(name, _ABSENT)
+            if wrap is None:
+                self._wraps.pop(holder, None)
+            else:
+                self._wraps[holder] = wrap
+            value = self.original if self._wraps else self._stored
+            for each in dict.fromkeys(self._wraps.values()):
+                value = self._latest = each(value)
+            if value is not _ABSENT:
+                setattr(owner, name, value)
+            elif name in vars(owner):
+                delattr(owner, name)
+            self._previous = _NOTHING
+            if not self._wraps:
+                self._latest = _NOTHING
 
 
 def at_fork(**hooks: Callable[[], None]) -> None:
