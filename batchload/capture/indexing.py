@@ -19,8 +19,8 @@ from batchload.capture.samples import NumberCall, Sample
 from batchload.capture.sandbox import Sandbox
 from batchload.capture.trace import Subject, is_plain, real, subject_of
 from batchload.capture.values import Constant, Storage, Stored, apply
+from batchload.graph.expr import Expr
 from batchload.graph.operations import OnNumbers
-from batchload.graph.values import Value
 from batchload.sources import reads
 from batchload.sources.reads import Lookup, Read, Window
 from batchload.steps import trees
@@ -79,7 +79,7 @@ class _Reader:
         if not isinstance(subject, Sample):
             is_read = operator == "getitem" and _holds_sample(args[0])
             return self._look_up(subject, args[0]) if is_read else MISSING
-        field = subject.value().field
+        field = subject.value().source
         if field in self._lists and operator == "getitem":
             return self._stand_in(self._mapped(field, operators.getitem, self._plain(args[0])))
         if field in self._lists and operator == "iter":
@@ -148,14 +148,14 @@ class _Reader:
         return self._stand_in(self._field(make, (name, id(values), repr(after)), self._key(key)))
 
     def _in_numpy(self, sample: Sample, method: str) -> Any:
-        given, field = sample.array_type(), sample.value().field
+        given, field = sample.array_type(), sample.value().source
         result: Any = sample.proxy
         if method != ".asnumpy" and given.shape not in ((), (1,)):
             self.refuse(f"calls {method}() on several values")
         if given.library is not arrays.ArrayLibrary.NUMPY:
             if not given.shape and method != ".item":
                 self.refuse(f"calls {method}() on an array without axes")
-            value = Value(self._field(reads.as_numpy, reads.as_numpy, field))
+            value = Expr(self._field(reads.as_numpy, reads.as_numpy, field))
             result = Sample(self._trace, self._sandbox.wrap, value, Storage()).proxy
         if method != ".asnumpy" and given.shape:
             result = result[0]
@@ -179,7 +179,7 @@ class _Reader:
         sample = subject_of(key)
         if not isinstance(sample, Sample):
             self.refuse("indexes with something other than a number that it has looked up")
-        field: Any = sample.value().field
+        field: Any = sample.value().source
         for operation in sample.value().operations:
             on_numbers = operation.function if isinstance(operation, OnNumbers) else None
             call = on_numbers.call if isinstance(on_numbers, NumberCall) else None
@@ -223,7 +223,7 @@ class _Reader:
         if form is list:
             self._lists.add(field)
         storage = Storage("the dataset's data")
-        return Sample(self._trace, self._sandbox.wrap, Value(field), storage).proxy
+        return Sample(self._trace, self._sandbox.wrap, Expr(field), storage).proxy
 
     def _part(self, field: int, key: Any) -> Any:
         return self._stand_in(self._mapped(field, operators.getitem, self._plain(key)))

@@ -18,9 +18,9 @@ from batchload.capture.values import Array, Storage, Wrap, may_alias
 from batchload.common.errors import InputError
 from batchload.graph import operations as op
 from batchload.graph.builder import Builder
+from batchload.graph.expr import Expr
 from batchload.graph.params import Param
 from batchload.graph.types import ArrayType
-from batchload.graph.values import Value
 from batchload.steps.inputs import sample_of, type_of_value
 from batchload.transforms.base import Transform
 
@@ -31,16 +31,16 @@ _NEVER_VIEWS = (T.Cast, T.Normalize, T.Resize, T.ToTensor)
 class Sample(Array):
     """A field of the sample, or an array computed from one."""
 
-    def __init__(self, trace: Trace, wrap: Wrap, value: Value, storage: Storage) -> None:
+    def __init__(self, trace: Trace, wrap: Wrap, value: Expr, storage: Storage) -> None:
         super().__init__(trace, wrap, storage)
         self._value = value
 
-    def value(self) -> Value:
+    def value(self) -> Expr:
         self.require_current()
         return self._value
 
     def array_type(self) -> ArrayType:
-        found = self.value().type or self.trace.inputs.look(self._value.field)
+        found = self.value().type or self.trace.inputs.look(self._value.source)
         if found is None or not is_traceable(found):
             reason = "gets samples that are not numeric arrays of one dtype and rank"
             self.trace.refuse(reason, "make them so in the dataset", for_any_input=False)
@@ -146,7 +146,7 @@ class Sample(Array):
             self.trace.refuse(f"makes more than {_MOST_OPERATIONS} operations")
         if after.library not in (ArrayLibrary.NUMPY, arrays.current_library()):
             self.trace.refuse("mixes NDArray and mx.np", "use one of them", for_any_input=False)
-        return Sample(self.trace, self.wrap, Value(self._value.field, operations, after), storage)
+        return Sample(self.trace, self.wrap, Expr(self._value.source, operations, after), storage)
 
 
 def is_traceable(given: ArrayType) -> bool:

@@ -17,7 +17,7 @@ from batchload.capture.trace import TO_BATCH, Trace, TraceError, is_plain, subje
 from batchload.capture.values import Storage
 from batchload.common.errors import RowProblem
 from batchload.common.naming import location_of, name_of
-from batchload.graph.values import Graph, Literal, Outputs, Value, values_in
+from batchload.graph.expr import Expr, Graph, Literal, Outputs, exprs_in
 from batchload.steps.assembly import is_fusable
 from batchload.steps.attached import Attached, lowered
 from batchload.steps.base import ExplainRow
@@ -58,7 +58,7 @@ class Tracer(Lowerer):
         stage_of = {
             id(operation): at
             for at, outputs in reversed(list(enumerate(results)))
-            for value in values_in(outputs)
+            for value in exprs_in(outputs)
             for operation in value.operations
         }
         slow = tuple(stage_of[id(each)] for lane in bound.lanes.values() for each in lane.slow)
@@ -130,7 +130,7 @@ def _stand_in(sandbox: Sandbox, outputs: Any) -> Any:
     if sandbox.trace.inputs.holds_tuples():
         reason, advice = "gets samples whose fields vary in number or type", "return plain tuples"
         sandbox.trace.refuse(reason, advice, for_any_input=False)
-    if isinstance(outputs, Value):
+    if isinstance(outputs, Expr):
         return Sample(sandbox.trace, sandbox.wrap, outputs, Storage("the dataset's sample")).proxy
     if isinstance(outputs, dict):  # it may be the dataset's own, so it is for reading only
         fields = {key: _stand_in(sandbox, output) for key, output in outputs.items()}

@@ -1,4 +1,7 @@
-"""A graph: for each field of the result, the field that it starts from and its operations."""
+"""An expression: one array of a sample, as where it comes from and what is done to it.
+
+Recognised transforms, traced functions and deferred code all describe their work with it.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,16 @@ from batchload.graph.types import ArrayType
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Value:
-    """Without operations and without a type, it is a field that only passes through."""
+class Expr:
+    """The result of `operations` on `source`, which has `type`.
 
-    field: Hashable
+    In a graph, the source is the key of an input field, and one that only passes through has no
+    type. In deferred code, it is a NumPy array that nobody changes, or an encoded image.
+    """
+
+    source: Any
     operations: tuple[Operation, ...] = ()
-    type: ArrayType | None = None
+    type: Any = None  # an `ArrayType`, where it is known
     keeps_library: bool = True  # or else it becomes an MXNet array
 
 
@@ -26,17 +33,19 @@ class Literal:
     value: object
 
 
-Outputs = Union[Value, Literal, Tuple["Outputs", ...], Dict[Hashable, "Outputs"]]
+Outputs = Union[Expr, Literal, Tuple["Outputs", ...], Dict[Hashable, "Outputs"]]
 
 
 class Graph(NamedTuple):
+    """An expression for each field of the resulting sample."""
+
     inputs: dict[Hashable, ArrayType]  # of the fields that anything looked at
     outputs: Outputs
 
 
-def values_in(outputs: Any) -> Iterator[Value]:
+def exprs_in(outputs: Any) -> Iterator[Expr]:
     if isinstance(outputs, (tuple, dict)):
         for output in outputs.values() if isinstance(outputs, dict) else outputs:
-            yield from values_in(output)
-    elif isinstance(outputs, Value):
+            yield from exprs_in(output)
+    elif isinstance(outputs, Expr):
         yield outputs

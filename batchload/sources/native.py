@@ -17,8 +17,8 @@ from batchload.bridge import arrays, profiler
 from batchload.bridge.native import NativeApi, check_status, native_api, np_scope_reader, type_code
 from batchload.common.errors import InputError, RowProblem
 from batchload.fusion.program import Program
+from batchload.graph.expr import Expr, Outputs
 from batchload.graph.params import Evaluation
-from batchload.graph.values import Outputs, Value
 from batchload.kernels import driver
 from batchload.kernels.driver import this_thread
 from batchload.sampling.task import Task
@@ -126,7 +126,7 @@ class NativePlan:
             except (RowProblem, IndexError):
                 return False
         tree, name = binding.tree, this_thread.name
-        is_single = type(tree) is Value
+        is_single = type(tree) is Expr
         batch.result = made if tree is None else made[0] if is_single else _nested(tree, made)
         batch.data = binding.columns
         collate = Deliver.label, filled, perf_counter() - filled, name
@@ -167,11 +167,11 @@ class NativePlan:
         if not in_arrays.issuperset([*looked_at, *(version.types if version else ())]):
             return binding
         tree = bound.graph.outputs if bound else unchanged(Inputs(trial, trial.data))
-        is_plain = type(tree) is tuple and all(type(value) is Value for value in tree)
+        is_plain = type(tree) is tuple and all(type(value) is Expr for value in tree)
         for position, value in enumerate(trees.leaves(tree)):
-            if not isinstance(value, Value) or value.field not in fields.keys() & columns:
+            if not isinstance(value, Expr) or value.source not in fields.keys() & columns:
                 return binding
-            key, passes = value.field, bound.lanes[value].passes if bound else []
+            key, passes = value.source, bound.lanes[value].passes if bound else []
             if key not in in_arrays and is_plain and not passes and fields[key].is_batched():
                 binding.lists.append((position, fields[key]))
             elif output := _output(value, columns[key], handles[key], passes):
@@ -182,7 +182,7 @@ class NativePlan:
         binding.columns = trees.map_columns(
             tree,
             lambda value: (
-                Delivered(None) if value.type else cast(Column, columns[value.field]).select([])
+                Delivered(None) if value.type else cast(Column, columns[value.source]).select([])
             ),
         )
         sizes = [math.prod(output.shape[1:].tolist()) for output in binding.outputs]
@@ -191,7 +191,7 @@ class NativePlan:
         return binding
 
 
-def _output(value: Value, column: trees.Tree, handle: int, passes: list[Pass]) -> _Output | None:
+def _output(value: Expr, column: trees.Tree, handle: int, passes: list[Pass]) -> _Output | None:
     """None unless kernels alone make the field, from rows that they can read where they lie."""
     layout = row_layout(column.array) if isinstance(column, Rows) else None
     kernels = [each for each in passes if isinstance(each, KernelPass) and each.is_sized]

@@ -13,10 +13,10 @@ from batchload.common.errors import InputError, shape_text
 from batchload.graph import roles
 from batchload.graph.builder import Builder
 from batchload.graph.coordinates import Track, is_kept
+from batchload.graph.expr import Expr, Outputs
 from batchload.graph.operations import Annotate, CallUser, Operation
 from batchload.graph.params import Param, compute
 from batchload.graph.types import ArrayType, Role
-from batchload.graph.values import Outputs, Value
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow, Step
 from batchload.steps.coordinates import unmoved
@@ -76,7 +76,7 @@ class Emitter:
 def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
     """The sample after the transform. Each image gets the same draws, and the rest follow."""
     # Those that the transform touches are checked to be values.
-    fields = cast("dict[Hashable, Value]", trees.fields(outputs))
+    fields = cast("dict[Hashable, Expr]", trees.fields(outputs))
     chosen = _roles(attached, list(fields))
     annotated = {key: role for key, role in chosen.items() if role in _COORDINATES}
     builders = {
@@ -85,7 +85,7 @@ def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
         if key not in annotated
     }
     (lead_key, (_, lead)), *others = builders.items()
-    lead.lead = fields[lead_key].field
+    lead.lead = fields[lead_key].source
     image = functools.partial(_type_before, attached, fields[lead_key], inputs)
     earlier = {key: _so_far(attached, key, fields[key], role) for key, role in annotated.items()}
     if boxes := [each for each in earlier.values() if each.role is Role.BOXES]:
@@ -112,13 +112,13 @@ def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
             operations = [_moved(annotate, image(), lead.operations)]
         # Not exact: the number of rows depends on the batch, so no traced function can follow.
         after = ArrayType(arrays.current_library(), (None, None), _FLOAT32, is_exact=False)
-        fields[key] = Value(fields[key].field, tuple(operations), after, keeps_library=False)
+        fields[key] = Expr(fields[key].source, tuple(operations), after, keeps_library=False)
     return trees.with_fields(outputs, cast("dict[Hashable, Outputs]", fields))
 
 
 def _so_far(attached: Attached, key: Hashable, value: Any, role: Role) -> Annotate:
     """What the stages before this one have made of a field of boxes or keypoints."""
-    if isinstance(value, Value) and not value.operations:
+    if isinstance(value, Expr) and not value.operations:
         return unmoved(role, attached.selection)
     (first, *rest) = getattr(value, "operations", [None])
     if rest or not isinstance(first, Annotate) or first.role is not role:
@@ -159,22 +159,22 @@ def _roles(attached: Attached, keys: list[Hashable]) -> dict[Hashable, Role]:
 
 
 def _builder(attached: Attached, key: Hashable, value: Any, role: Role, inputs: Inputs) -> Builder:
-    if not isinstance(value, Value):
+    if not isinstance(value, Expr):
         raise InputError(f"{attached.label} needs an array, but field {key!r} holds none")
     look = functools.partial(_type_before, attached, value, inputs, role)
     return Builder(look, attached.transform, attached.stream)
 
 
 def _type_before(
-    attached: Attached, value: Value, inputs: Inputs, role: Role = Role.IMAGE
+    attached: Attached, value: Expr, inputs: Inputs, role: Role = Role.IMAGE
 ) -> ArrayType:
-    return (value.type or inputs.require(value.field, attached.label))._replace(role=role)
+    return (value.type or inputs.require(value.source, attached.label))._replace(role=role)
 
 
-def _extended(value: Value, field: Builder, keeps_library: bool) -> Value:
+def _extended(value: Expr, field: Builder, keeps_library: bool) -> Expr:
     after = field.known_type
     if after is not None:
         library = after.library if keeps_library else arrays.current_library()
         rows = type_of_rows(library, after.shape, after.dtype)
         after = rows._replace(layout=after.layout, role=after.role)
-    return Value(value.field, (*value.operations, *field.operations), after, keeps_library)
+    return Expr(value.source, (*value.operations, *field.operations), after, keeps_library)

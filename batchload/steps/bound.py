@@ -9,9 +9,9 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.fusion import rules
 from batchload.graph import operations as op
+from batchload.graph.expr import Expr, Graph, Literal, exprs_in
 from batchload.graph.params import Param
 from batchload.graph.types import ArrayType
-from batchload.graph.values import Graph, Literal, Value, values_in
 from batchload.steps import trees
 from batchload.steps.batch import Batch
 from batchload.steps.batch_passes import PASSES
@@ -25,7 +25,7 @@ Pass = Callable[[Column, GraphRun, ArrayLibrary], Column]
 class Lane:
     """The passes that make one value. With `delivers`, the last writes what the user gets."""
 
-    def __init__(self, value: Value, given: ArrayType | None, delivers: bool) -> None:
+    def __init__(self, value: Expr, given: ArrayType | None, delivers: bool) -> None:
         self.value = value
         self.passes: list[Pass] = []
         self.slow: list[op.Operation] = []  # for which Python runs for each image
@@ -43,8 +43,8 @@ class Lane:
             given = given and op.result_of(group if isinstance(group, list) else [group], given)
 
     def __call__(self, run: GraphRun) -> trees.Tree:
-        value, column = self.value, run.fields[self.value.field]
-        column = column_of(column, value.field, "a transform")
+        value, column = self.value, run.fields[self.value.source]
+        column = column_of(column, value.source, "a transform")
         library = value.type.library if value.type else column.library
         if self._delivers or not value.keeps_library:
             library = arrays.current_library()
@@ -61,12 +61,12 @@ class BoundGraph:
     def __init__(self, graph: Graph, delivers: bool) -> None:
         self.graph = graph
         self.lanes = {
-            value: Lane(value, graph.inputs.get(value.field), delivers)
-            for value in values_in(graph.outputs)
+            value: Lane(value, graph.inputs.get(value.source), delivers)
+            for value in exprs_in(graph.outputs)
         }
         self._open_inputs = {key: given for key, given in graph.inputs.items() if given.is_ragged}
         self._annotated = [
-            (value.field, first)
+            (value.source, first)
             for value in self.lanes
             for first in value.operations[:1]
             if isinstance(first, op.Annotate)
@@ -75,7 +75,7 @@ class BoundGraph:
         self._settled = {
             key: value.type.without_params()
             for key, value in trees.fields(graph.outputs).items()
-            if isinstance(value, Value) and value.type and not delivers
+            if isinstance(value, Expr) and value.type and not delivers
             if value.type.likely_layout is not value.type._replace(layout=None).likely_layout
         }
 
@@ -100,7 +100,7 @@ class BoundGraph:
         if type(outputs) is Literal:
             return Items([outputs.value] * len(run.batch))
         lane = self.lanes[outputs]
-        column = lane(run) if lane.passes else run.fields[outputs.field]
+        column = lane(run) if lane.passes else run.fields[outputs.source]
         if isinstance(column, Delivered):
             if id(column.value) in map(id, made):  # two fields never share memory
                 return column.select(range(len(column)))

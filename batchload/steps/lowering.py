@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence, Union
 
-from batchload.graph.values import Graph, Outputs, Value
+from batchload.graph.expr import Expr, Graph, Outputs
 from batchload.steps import trees
 from batchload.steps.attached import Attached, lowered
 from batchload.steps.base import ExplainRow
@@ -47,7 +47,7 @@ class Lowerer:
 
 
 def unchanged(inputs: Inputs) -> Outputs:
-    return trees.with_fields(inputs.data, {key: Value(key) for key in inputs.fields})
+    return trees.with_fields(inputs.data, {key: Expr(key) for key in inputs.fields})
 
 
 def watch(transform: object, guards: Guards) -> None:

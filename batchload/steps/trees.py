@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Hashable, Iterator, Tuple, TypeVar, Unio
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.bridge.sample_list import SampleList, holds_arrays
 from batchload.common.errors import RowProblem
-from batchload.graph.values import Outputs
+from batchload.graph.expr import Outputs
 from batchload.steps.collate import require_same
 from batchload.steps.columns import Column, Delivered, Items, Rows
 
