@@ -6,7 +6,6 @@ Importing it loads neither MXNet nor Numba, so that workers stay light: names lo
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 from batchload.bridge import patches
@@ -51,8 +50,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if f"{__name__}.{name}" in sys.modules:
-        return sys.modules[f"{__name__}.{name}"]
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
@@ -79,5 +76,5 @@ def _extend_gluon(mxnet: Any) -> None:
     patches.replace(dataset, "transform_batch", lambda _: _transform_batch)
 
 
-patches.alias_moved_modules()
+patches.add_paths_for_old_pickles()
 patches.when_loaded("mxnet", _extend_gluon)

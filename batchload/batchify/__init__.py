@@ -83,8 +83,6 @@ class Pad(Batchify):
     ([[7, 8, 9, -1], [5, -1, -1, -1]], [3, 1])
     """
 
-    _num_shards = 1
-
     def __init__(
         self,
         axis: int | Sequence[int] = 0,

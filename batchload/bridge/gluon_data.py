@@ -10,6 +10,7 @@ import functools
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from batchload.bridge.stock_code import is_stock, stock_method
+from batchload.common.stored import stored
 
 
 class Reordered(NamedTuple):
@@ -95,6 +96,7 @@ def is_default_batchify(function: Any) -> bool:
     )
 
 
+@stored
 class Batching:
     """Gluon's own `BatchSampler`, which stays the keeper of the samples that roll over."""
 

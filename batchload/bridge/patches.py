@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any, Callable, Iterator, Sequence
 
 from batchload.bridge.versions import version_tuple
-from batchload.common import moved
+from batchload.common import compat, stored
 
 # Given what an attribute holds, returns what it is to hold instead.
 Wrap = Callable[[Any], Any]
@@ -162,8 +162,11 @@ def at_exit(hook: Callable[[], None]) -> None:
     atexit.register(hook)
 
 
-def alias_moved_modules() -> None:
-    sys.modules.update(moved.aliases())
+def add_paths_for_old_pickles() -> None:
+    for name in compat.DELETED_MODULES:
+        sys.modules[name] = compat.add_old_names(types.ModuleType(name), stored.find)
+    for name in compat.PACKAGES:
+        compat.add_old_names(importlib.import_module(name), stored.find)
 
 
 def raise_allocator_threshold() -> None:

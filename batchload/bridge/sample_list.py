@@ -7,8 +7,10 @@ from typing import Any, Iterable, List
 import numpy as np
 
 from batchload.bridge import arrays
+from batchload.common.stored import stored
 
 
+@stored
 class SampleList(List[Any]):
     """One field of a batch, with an entry for each sample."""
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from batchload.common.stored import stored
 from batchload.common.text import escaped
 
 
+@stored
 class InputError(ValueError, TypeError):
     """An argument, or a sample's layout, size or dtype, that cannot be used."""
 

@@ -8,6 +8,7 @@ import re
 import numpy as np
 from mxnet.gluon.data import vision
 
+from batchload.common.stored import stored
 from batchload.datasets import files, pickles
 from batchload.datasets.files import File
 
@@ -15,6 +16,7 @@ _PIXELS = 3 * 32 * 32
 _FORMS = "the files of CIFAR's binary or Python version, also in a .tar, .tar.gz or .zip"
 
 
+@stored
 class CIFAR10(vision.CIFAR10, files.LocalDataset):
     """Gluon's CIFAR-10, which also reads local files that fail Gluon's hash check.
 

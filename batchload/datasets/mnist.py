@@ -12,6 +12,7 @@ from typing import Iterator
 import numpy as np
 from mxnet.gluon.data import vision
 
+from batchload.common.stored import stored
 from batchload.datasets import files
 from batchload.datasets.files import File
 from batchload.datasets.labels import NUMBER
@@ -24,6 +25,7 @@ _FOLDERS = r"raw|gzip|digit-recognizer|.*-ubyte"
 _LIKE = r".*idx\d.*|.*mnist.*\.\w+|mnist.+|digit-recognizer.*|gzip\.zip|(training|test)\.pt"
 
 
+@stored
 class MNIST(vision.MNIST, files.LocalDataset):
     """Gluon's MNIST, which also reads local files that fail Gluon's hash check.
 

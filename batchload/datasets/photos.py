@@ -57,8 +57,6 @@ class ImageFolderDataset(PhotoDataset, vision.ImageFolderDataset):
     ['cat', 'dog']
     """
 
-    _is_recursive = False
-
     def __init__(
         self,
         root: Path,
@@ -204,7 +202,6 @@ class ImageListDataset(PhotoDataset, Dataset):
     """
 
     synsets: Sequence[str] = ()
-    _advice = ""
 
     def __init__(
         self,
@@ -232,6 +229,7 @@ class ImageListDataset(PhotoDataset, Dataset):
             raise TypeError(f"classes must be a list of names in order, not {classes!r:.80}")
         names = None if classes is None else list(map(str, classes))
         files = Files(root, suffix)
+        self._advice = ""
         if isinstance(imglist, (str, os.PathLike)):
             path = images.expanded(imglist)
             if not os.path.exists(path) and os.path.exists(os.path.join(root, path)):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from batchload.common.stored import stored
 
+
+@stored
 class Settings(NamedTuple):
     backend: str
     num_workers: int

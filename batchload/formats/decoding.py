@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 
 from batchload.bridge import decoder
+from batchload.common.stored import stored
 from batchload.formats import pillow, seeking
 from batchload.formats.jpeg import Jpeg
 from batchload.formats.png import Png
@@ -36,6 +37,7 @@ _UPRIGHT = {
 _doubted: set[str] = set()
 
 
+@stored
 class Decoding(NamedTuple):
     is_grey: bool = False
     always_rotates: bool = False

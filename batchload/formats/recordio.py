@@ -15,6 +15,8 @@ from typing import Any, Iterator
 
 import numpy as np
 
+from batchload.common.stored import stored
+
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _PART_HEADER = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
@@ -24,6 +26,7 @@ READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _seeking = threading.Lock()
 
 
+@stored
 class DamagedFile(OSError, ValueError):
     """A file whose content cannot be what it should be."""
 
@@ -37,14 +40,18 @@ def _seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
 read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread
 
 
+@stored
 class RecordFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.descriptor = os.open(path, READING)
         weakref.finalize(self, os.close, self.descriptor)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RecordFile, (self.path,)
+    def __getstate__(self) -> dict[str, str]:
+        return {"path": self.path}
+
+    def __setstate__(self, state: dict[str, str]) -> None:
+        RecordFile.__init__(self, state["path"])
 
     def status(self) -> os.stat_result:
         return os.fstat(self.descriptor)

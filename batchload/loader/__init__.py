@@ -1,5 +1,1 @@
 """The `DataLoader`, an epoch, its stats and progress, and `install`."""
-
-from batchload.common.moved import forwarder
-
-__getattr__ = forwarder(__name__)

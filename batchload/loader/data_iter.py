@@ -9,6 +9,7 @@ from mxnet import io, nd
 
 from batchload.bridge import arrays
 from batchload.bridge.gluon_data import Batching
+from batchload.common.stored import stored
 from batchload.loader.stats import Stats
 
 _LARGEST_EXACT = 2**24  # in float32
@@ -22,6 +23,7 @@ class Loader(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
 
+@stored
 class LoaderIter(io.DataIter):
     """What `DataLoader.as_data_iter` returns. Each `reset` leads to the loader's next epoch.
 

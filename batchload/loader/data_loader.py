@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 
 from batchload.bridge import devices, gluon_data
 from batchload.bridge.gluon_data import Batching
+from batchload.common.stored import set_state, stored
 from batchload.execution.executor import Executor
 from batchload.execution.settings import Settings
 from batchload.loader import pandas_fields, script
@@ -26,6 +27,7 @@ from batchload.sampling.schedule import Schedule
 from batchload.steps.batch import SampleError
 
 
+@stored
 class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     """Gluon's ``DataLoader``, which batches first and then transforms whole batches.
 
@@ -80,10 +82,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     ((32, 1, 28, 28), True)
     """
 
-    __unexplained = 0  # its number under `batchload run --explain`, until its first epoch
     _worker_pool = None  # Gluon's destructor reads it, even after a failed construction
-
-    __seek_index = 10**9  # for loaders that were pickled without it
 
     def __init__(
         self,
@@ -140,6 +139,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         self.auto_reload = auto_reload
 
         number, seed, cache = script.options.next_loader(seed, cache, shard is not None)
+        # Its number under `batchload run --explain`, until its first epoch.
         self.__unexplained = number if script.options.explains else 0
         seed = (None if shard is None else 0) if seed is None else check.whole("seed", seed)
         self.__schedule = Schedule(seed, check.shard(shard, even_shards))
@@ -277,7 +277,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         return {**vars(self), **running, **own, "errors": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        set_state(self, state)
         self.__epochs = weakref.WeakSet()
 
     def __prepare(self) -> tuple[Plan, Executor]:

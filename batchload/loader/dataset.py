@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from mxnet.gluon.data import Dataset
 
+from batchload.common.stored import stored
 from batchload.planning.declared import BatchTransformed, batch_members
 from batchload.steps.selection import Selection
 
@@ -70,5 +71,6 @@ def transform_batch(
     return BatchTransformDataset(dataset, fn, selection)
 
 
+@stored
 class BatchTransformDataset(BatchTransformed, Dataset):
     """The result of `transform_batch`."""

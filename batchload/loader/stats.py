@@ -7,11 +7,13 @@ from typing import Sequence
 
 import numpy as np
 
+from batchload.common.stored import stored
 from batchload.steps.batch import Timing
 
 _RECENT_BATCHES = 4096
 
 
+@stored
 class Stats:
     """``loader.stats``: what loading has cost since the loader was made, or since `reset`.
 
@@ -39,8 +41,6 @@ class Stats:
     (3, 10)
     """
 
-    _last: tuple[int, Sequence[Timing]] = 0, ()  # a default, for pickles that lack it
-
     def __init__(self) -> None:
         self.reset()
 
@@ -51,7 +51,7 @@ class Stats:
         self.stage_times: dict[str, float] = {}
         self._loop_time = 0.0
         self._waits: collections.deque[float] = collections.deque(maxlen=_RECENT_BATCHES)
-        self._last = 0, ()
+        self._last: tuple[int, Sequence[Timing]] = 0, ()
 
     @property
     def throughput(self) -> float:

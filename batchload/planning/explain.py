@@ -5,12 +5,14 @@ from __future__ import annotations
 import textwrap
 from typing import Sequence
 
+from batchload.common.stored import stored
 from batchload.common.text import table
 from batchload.steps.base import ExplainRow
 
 _LONGEST_NAME = 60
 
 
+@stored
 class Explanation:
     """How a loader makes its batches. It prints as a table.
 

@@ -7,9 +7,11 @@ from typing import Any, Iterator
 import numpy as np
 
 from batchload.common.arguments import Arguments
+from batchload.common.stored import stored
 from batchload.sampling import keys
 
 
+@stored
 class BucketSampler:
     """A ``batch_sampler`` whose batches need little padding.
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from batchload.common.stored import stored
 
+
+@stored
 @dataclasses.dataclass
 class Cursor:
     """All that it takes to go on with an epoch. Only a delivered batch moves it."""

@@ -17,6 +17,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 
 from batchload.bridge.gluon_data import Batching
+from batchload.common.stored import stored
 from batchload.sampling import keys
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.sampler_rng import SamplerRng, Seeded, Unseeded
@@ -29,6 +30,7 @@ _HEAD = 8
 _MOST_SUBSTITUTES = 100
 
 
+@stored
 class Shard(NamedTuple):
     rank: int = 0
     size: int = 1

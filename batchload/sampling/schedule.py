@@ -7,11 +7,13 @@ import dataclasses
 from typing import Any
 
 from batchload.bridge.gluon_data import Batching
+from batchload.common.stored import stored
 from batchload.sampling import state
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.order import EpochOrder, Shard
 
 
+@stored
 class Schedule:
     """An epoch that was only prefetched does not count: it can be given back and begun again."""
 

@@ -6,10 +6,12 @@ from typing import Any, Callable
 
 from batchload.bridge import arrays
 from batchload.common.errors import with_origin
+from batchload.common.stored import stored
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.sources.stores import Store
 
 
+@stored
 class PhotoDataset:
     _decoding: Decoding
     _transform: Callable[..., Any] | None

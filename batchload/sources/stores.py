@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Sequence, Tuple, Union
 
 import numpy as np
 
+from batchload.common.stored import stored
 from batchload.formats import tar
 from batchload.formats.recordio import READING, DamagedFile, RecordFile, read_at, unpack_image
 from batchload.kernels import reading
@@ -15,6 +16,7 @@ from batchload.kernels import reading
 Stored = Tuple[Union[bytes, memoryview], Any]  # an encoded image, and its label
 
 
+@stored
 class Store:
     entries: Any  # the dataset's own table, with an entry for each sample
 

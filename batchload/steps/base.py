@@ -9,6 +9,7 @@ from typing import NamedTuple, Sequence
 
 from batchload.bridge import arrays, profiler
 from batchload.common.errors import RowProblem
+from batchload.common.stored import stored
 from batchload.steps import trees
 from batchload.steps.batch import Batch
 
@@ -23,6 +24,7 @@ class Runs(enum.Enum):
     IN_CALLER = enum.auto()  # the user's; bound to the calling thread
 
 
+@stored
 class ExplainRow(NamedTuple):
     """One row of `explain()`."""
 

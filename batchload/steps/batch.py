@@ -7,6 +7,7 @@ import traceback
 from typing import Any, Callable, Hashable, Mapping, NamedTuple, Sequence, Tuple
 
 from batchload.common.errors import with_origin
+from batchload.common.stored import stored
 from batchload.common.text import escaped
 from batchload.graph.types import ArrayType
 from batchload.sampling.draws import Draws
@@ -20,6 +21,7 @@ Timing = Tuple[str, float, float, str]
 Runner = Callable[[Any, "Batch"], None]
 
 
+@stored
 class SampleError(NamedTuple):
     """A sample that ``on_error="skip"`` left out: its index in the dataset, and the exception."""
 

@@ -7,6 +7,7 @@ from typing import Any, Callable, Hashable, Iterable, Mapping
 from batchload.bridge import gluon_batchify
 from batchload.common.errors import RowProblem
 from batchload.common.naming import name_of
+from batchload.common.stored import stored
 from batchload.steps import stock_batchify, trees
 from batchload.steps.base import ExplainRow, Runs, Step
 from batchload.steps.batch import Batch
@@ -20,6 +21,7 @@ _RUNS_FIRST = (
 )
 
 
+@stored
 class Batchify:
     _members: Mapping[Any, Function] = {}
 

@@ -7,17 +7,16 @@ from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 from batchload.common.arguments import Arguments
 from batchload.common.naming import name_of
+from batchload.common.stored import stored
 from batchload.graph.types import Role
 
 ARGUMENTS = {Role.MASK: "masks", Role.BOXES: "boxes", Role.KEYPOINTS: "keypoints"}
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
+@stored
 class Selection(NamedTuple):
-    """The arguments of `transform_batch`. No fields means: it depends on the step.
-
-    Pickles hold it by position, so a new member goes last and has a default.
-    """
+    """The arguments of `transform_batch`. No fields means: it depends on the step."""
 
     fields: tuple[Hashable, ...] = ()
     masks: tuple[Hashable, ...] = ()

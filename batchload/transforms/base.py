@@ -12,6 +12,7 @@ import numpy as np
 
 from batchload.bridge.block_child import BlockChild
 from batchload.common.naming import location_of
+from batchload.common.stored import stored
 from batchload.graph.builder import Builder
 from batchload.graph.coordinates import PADDING
 from batchload.graph.operations import CallUser
@@ -118,6 +119,7 @@ def _keeping_padding(method: Callable[[np.ndarray, Any], Any]) -> Callable[..., 
     return apply
 
 
+@stored
 class BuiltIn(Transform):
     """A transform that emits operations for kernels."""
 

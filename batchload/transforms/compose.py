@@ -10,6 +10,7 @@ import numpy as np
 
 from batchload.common.arguments import Arguments
 from batchload.common.errors import InputError
+from batchload.common.stored import stored
 from batchload.graph.builder import Builder
 from batchload.sampling.draws import branch
 from batchload.steps.assembly import assemble, is_fusable, runs_as_defined
@@ -24,6 +25,7 @@ from batchload.transforms.mixing import Mixer
 Member = Callable[..., Any]
 
 
+@stored
 class Compose(Transform):
     """Apply transforms one after the other. Neighbouring built-in ones run as one fused pass.
 

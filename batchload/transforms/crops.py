@@ -162,8 +162,6 @@ class RandomCrop(_Crop):
     (8, 32, 32, 3)
     """
 
-    _pad_if_needed = False
-
     def __init__(
         self,
         size: int | Sequence[int],

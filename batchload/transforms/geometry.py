@@ -21,7 +21,6 @@ _MODES = {"constant": window.CONSTANT, "edge": window.EDGE, "reflect": window.RE
 class _RandomFlip(BuiltIn):
     _moves_pixels = True
     _axis: int
-    _pairs: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, p: float = 0.5, *, pairs: Sequence[Sequence[int]] = ()) -> None:
         check = Arguments(self)

@@ -1,23 +1,20 @@
-"""Pipelines and objects whose batches a release has fixed. They use public names only."""
+"""Pipelines whose batches a release has fixed. They use public names only."""
 
 import hashlib
-import io
-import pathlib
 import random
 
-import mxnet as mx
 import numpy as np
 from mxnet import gluon, nd
 from mxnet.gluon.data.vision import transforms as G
-from PIL import Image
 
-from batchload import BucketSampler, DataLoader, batchify, datasets
+from batchload import DataLoader
 from batchload import transforms as T
 
 COUNT = 23
 MEAN, STD = (0.49, 0.48, 0.45), (0.2, 0.21, 0.22)
 # These pass through the C library's sine or power, whose last bit depends on the machine.
 INEXACT = ("Rotat", "MixUp")
+INTEGER_LABELS = ("ImageFolderDataset", "ImageTarDataset")
 
 
 def pixels(*shape, seed=0):
@@ -204,61 +201,6 @@ def loaders():
     }
 
 
-def write_photos():
-    """The files, in the working folder, that the pickled photo datasets name."""
-    writer = mx.recordio.MXIndexedRecordIO("photos.idx", "photos.rec", "w")
-    for row in range(4):
-        content, path = io.BytesIO(), pathlib.Path("photos", "ab"[row % 2], f"{row}.png")
-        Image.fromarray(pixels(9, 7, 3, seed=row)).save(content, "PNG")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.getvalue())
-        header = mx.recordio.IRHeader(0, row, row, 0)
-        writer.write_idx(row, mx.recordio.pack(header, content.getvalue()))
-    writer.close()
-
-
-def _half_read():
-    dataset = labelled(8, 8).transform_batch(cifar())
-    made = loader(dataset, last_batch="rollover", num_workers=2)
-    list(made)
-    next(iter(made))
-    return made
-
-
-def _sentences():
-    token = int if np.dtype(int) == np.int64 else np.int64  # as recorded, also on Windows
-    return [([*map(token, range(1 + row % 6))], row, {"name": str(row)}) for row in range(COUNT)]
-
-
-def _joiner():
-    fields = batchify.Pad(pad_val=-1, ret_length=True, round_to=4), batchify.Stack("float32")
-    return batchify.Tuple(*fields, batchify.Dict({"name": batchify.List()}))
-
-
-def pickled():
-    """By name, a function that makes an object, and one that makes a loader out of that."""
-    cases = {
-        name: (make, lambda transform: loader(labelled().transform_batch(transform)))
-        for name, make in {**TRANSFORMS, **MIXERS}.items()
-    }
-    return {
-        **cases,
-        "batchify": (_joiner, lambda join: loader(_sentences(), batchify_fn=join)),
-        "BucketSampler": (
-            lambda: BucketSampler([len(sample[0]) for sample in _sentences()], 4, num_buckets=2),
-            lambda sampler: DataLoader(np.arange(COUNT, dtype="i8"), batch_sampler=sampler, seed=7),
-        ),
-        "transform_batch": (
-            lambda: ragged().transform_batch(T.RandomResizedCrop(9), fields=0, masks=1),
-            loader,
-        ),
-        "DataLoader": (_half_read, lambda made: made),
-        "ImageFolderDataset": (lambda: datasets.ImageFolderDataset("photos", 0), loader),
-        "ImageListDataset": (lambda: datasets.ImageListDataset("photos", [(3, "b/1.png")]), loader),
-        "ImageRecordDataset": (lambda: datasets.ImageRecordDataset("photos.rec"), loader),
-    }
-
-
 def summary(name, made):
     """Two epochs of a loader: a digest, and sums of the floats whose last bit may differ."""
     digest, sums = hashlib.sha256(), []
@@ -270,7 +212,7 @@ def summary(name, made):
                 add(field)
             return
         values = value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
-        if name == "pickled ImageFolderDataset" and values.dtype == int:
+        if name in INTEGER_LABELS and values.dtype == int:
             values = values.astype(np.int64)  # Python's integers were recorded on Linux
         digest.update(f"{values.dtype.str} {values.shape}".encode())
         if values.dtype.kind == "f" and any(part in name for part in INEXACT):

@@ -1,38 +1,58 @@
-"""Write the fixtures of this folder from the batchload that is importable.
+"""Write this folder's fixtures from the batchload that is importable.
 
-Run it only with a release first on the path, to pin new cases: a recorded value never changes.
+    python -m tests.released.record batches   # the seeded batches
+    python -m tests.released.record COMMIT    # that commit's pickles and states
+
+Run it only with an earlier commit first on the path, to pin new cases: a recorded value never
+changes.
 """
 
 import json
 import os
 import pathlib
 import pickle
+import sys
 import tempfile
 import zipfile
 
-from tests.released import cases
+from tests.released import cases, objects
 
 HERE = pathlib.Path(__file__).resolve().parent
 
 
-def main():
+def record_batches():
     batches = {name: cases.summary(name, make()) for name, make in cases.loaders().items()}
-    with zipfile.ZipFile(HERE / "pickles.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        cases.write_photos()
-        for name, (make, use) in cases.pickled().items():
-            made = make()
-            if name == "ImageRecordDataset":
-                made._records._file.path = "photos.rec"  # in the place of this machine's
-            archive.writestr(name, data := pickle.dumps(made, protocol=4))
-            batches[f"pickled {name}"] = cases.summary(name, use(pickle.loads(data)))
-        loader = cases.loader([(1, "a"), (2, "b")], batchify_fn=cases.batchify.List())
-        results = next(iter(loader)), loader.stats, loader.explain()
-        archive.writestr("results", pickle.dumps(results, protocol=4))
     lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in batches.items())
     (HERE / "batches.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def record_objects(commit):
+    objects.write_files()
+    summaries, states = {}, {}
+    with zipfile.ZipFile(HERE / f"{commit}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, (make, use) in objects.pickled(commit).items():
+            made = make()
+            # Relative paths, in the place of this machine's.
+            if name == "ImageRecordDataset":
+                made._records._file.path = "photos.rec"
+            if name == "ImageTarDataset":
+                made._shards._paths = ["photos.tar"]
+            archive.writestr(name, data := pickle.dumps(made, protocol=4))
+            summaries[name] = cases.summary(name, use(pickle.loads(data)))
+        for name, make in objects.resumable().items():
+            loader, resumed = make(), make()
+            list(loader)
+            batches = iter(loader)
+            next(batches), next(batches)
+            states[name] = loader.state_dict()
+            resumed.load_state_dict(states[name])
+            summaries[f"resumed {name}"] = cases.summary(name, resumed)
+        archive.writestr("results", pickle.dumps(objects.results(), protocol=4))
+        archive.writestr("summaries.json", json.dumps(summaries))
+        archive.writestr("states.json", json.dumps(states))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main()
+        record_batches() if sys.argv[1] == "batches" else record_objects(sys.argv[1])
