@@ -73,7 +73,9 @@ class Captured(Subject):
 
     def attribute(self, name: str) -> Any:
         value, full_name = self._value, f"{self._name}.{name}"
-        if type(value) is dict and name in ("get", "items", "keys", "values"):
+        if type(value) is dict and name == "get":
+            return functools.partial(self.trace.attempt, self._get)
+        if type(value) is dict and name in ("items", "keys", "values"):
             return getattr(self._contents(), name)
         if type(value) in (np.ndarray, np.memmap) and name in ("shape", "ndim"):
             return self.trace.guards.equal(getattr, value, name)
@@ -94,6 +96,12 @@ class Captured(Subject):
             self.trace.refuse(f"has a side effect: it changes {self._name}", NO_SIDE_EFFECT)
         if operator in ("len", "bool") and type(value) in _SIZED:  # which reads no item
             return self.trace.guards.equal(_CONTAINER_OPERATORS[operator], value)
+        # Only what the code reads is guarded, since the container may be long.
+        if operator == "getitem" and type(value) in (list, dict) and is_plain(args[0]):
+            item = self.trace.guards.same(value.__getitem__, args[0])
+            return self._sandbox.wrap(item, f"an item of {self._name}")
+        if operator == "contains" and type(value) is dict and is_plain(args[0]):
+            return self.trace.guards.same(value.__contains__, args[0])
         if _is_container(value) and operator in _CONTAINER_OPERATORS:
             return _CONTAINER_OPERATORS[operator](self._contents(), *args)
         if operator in ("eq", "ne"):
@@ -117,6 +125,9 @@ class Captured(Subject):
             return None
         self.trace.user_file = self.trace.user_file or found.__code__.co_filename
         return rebound(found, self.trace, self._sandbox.wrap)
+
+    def _get(self, key: Any, default: Any = None, /) -> Any:
+        return self.operate("getitem", key) if self.operate("contains", key) else default
 
     def _contents(self) -> Any:
         value, wrap = self._value, self._sandbox.wrap

@@ -1,9 +1,9 @@
-"""The one way to notice that something has changed which a plan or a graph was made from."""
+"""Notice when something has changed that a plan or a graph was made from."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import itertools
 import operator
 from typing import Any, Callable, Iterable
 
@@ -15,10 +15,14 @@ MISSING: Any = object()
 
 _Reader = Callable[[], Any]
 _call: Callable[[_Reader], Any] = getattr(operator, "call", operator.methodcaller("__call__"))
+_chained = itertools.chain.from_iterable
 
 
 class Guards:
-    """Readers, and what each gave at first. Most are C functions: they run for each batch."""
+    """Each method reads something and records the result; `hold` reads it all again and compares.
+
+    That happens before every batch, so the readers are C functions wherever they can be.
+    """
 
     def __init__(self, parts: Iterable[Guards] = ()) -> None:
         # The arguments of `getattr` and its result. Most guards are such, and many are repeated.
@@ -28,12 +32,16 @@ class Guards:
         self._objects: list[object] = []
         self._by_equality: list[_Reader] = []
         self._values: list[object] = []
+        self._containers: list[Iterable[object]] = []
+        self._items: list[object] = []  # of all those containers, one after the other
         for part in parts:
             self._attributes = {**part._attributes, **self._attributes}
             self._by_identity += part._by_identity
             self._objects += part._objects
             self._by_equality += part._by_equality
             self._values += part._values
+            self._containers += part._containers
+            self._items += part._items
 
     def hold(self) -> bool:
         if self._columns is None:
@@ -44,6 +52,7 @@ class Guards:
                 all(map(operator.is_, map(getattr, owners, names, defaults), values))
                 and list(map(_call, self._by_equality)) == self._values
                 and all(map(operator.is_, map(_call, self._by_identity), self._objects))
+                and all(map(operator.is_, _chained(self._containers), self._items))
             )
         except Exception:  # what a reader read is gone
             return False
@@ -55,6 +64,7 @@ class Guards:
         return result
 
     def equal(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Return `function(*args)`, and require that it stays equal."""
         self._values.append(result := function(*args))
         self._by_equality.append(functools.partial(function, *args))
         return result
@@ -74,23 +84,27 @@ class Guards:
         return value
 
     def items(self, container: Any) -> list[Any]:
-        """The items of a list, or the values of a dict."""
-        if isinstance(container, dict) and container:
-            return [self.same(container.get, key) for key in self.equal(list, container)]
-        return [self.same(container.__getitem__, at) for at in range(self.equal(len, container))]
+        """Return the items of a list or the values of a dict, and require that all stay."""
+        self.equal(len, container)
+        values = container.values() if isinstance(container, dict) else container
+        for live in (container, values) if isinstance(container, dict) else (container,):
+            self._containers.append(live)
+            self._items += live
+        return list(values)
 
     def values(self, array: Any) -> None:
-        """An array's values, bit for bit."""
+        """Require that an array keeps its values, bit for bit."""
+        # A bytearray compares itself with any contiguous buffer in place, by `memcmp`.
         if isinstance(array, np.ndarray):
-            self.equal(operator.attrgetter("shape", "dtype"), array)
-            self.equal(array.tobytes)
-        elif arrays.on_host(array):
-            size = arrays.view(array).nbytes
-            handle = array.handle  # which fixes the shape and the dtype
-            self.equal(
-                lambda: (
-                    array.handle is handle and ctypes.string_at(arrays.ready_address(array), size)
-                )
-            )
+            self.equal(operator.attrgetter("shape", "strides", "dtype"), array)
+            if array.flags.c_contiguous and array.dtype.kind in "buif":
+                self.equal(bytearray(array.tobytes()).__eq__, array)
+            else:
+                self.equal(array.tobytes, "A")
+        elif arrays.library_of(array) and arrays.on_host(array):
+            self.attribute(array, "handle")  # which fixes the shape and the dtype
+            address, view = arrays.ready_address(array), arrays.view(array)
+            snapshot = bytearray(view.tobytes())
+            self.equal(lambda: arrays.ready_address(array) == address and snapshot == view.data)
         else:
             self.equal(lambda: array.asnumpy().tobytes())

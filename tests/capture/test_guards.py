@@ -83,6 +83,39 @@ def test_items_of_containers():
     assert_shows_change(lambda x: x + options.get("more", 0), lambda: options.update(more=2))
 
 
+def test_one_item_of_a_long_container():
+    listed, keyed = [1] * 10_000, dict.fromkeys(range(10_000), 1)
+    assert_shows_change(lambda x: x + listed[7], lambda: listed.__setitem__(7, 2))
+    assert_shows_change(lambda x: x + listed[-1], lambda: listed.append(3))
+    assert_shows_change(lambda x: x + keyed[7], lambda: keyed.update({7: 2}))
+    assert_shows_change(lambda x: x + keyed.get(7, 5), lambda: keyed.pop(7))
+    assert_shows_change(lambda x: x + 1 if 7 in keyed else x, lambda: keyed.update({7: 2}))
+
+
+def test_items_that_the_code_does_not_read_may_change_at_every_step():
+    settings = {"shift": 1, "step": 0}
+    loader = DataLoader(image_dataset(15).transform_first(lambda x: x + settings["shift"]), 1)
+    for _ in loader:
+        settings["step"] += 1
+    assert loader.explain().batched
+
+
+def test_containers_that_are_read_whole():
+    listed, keyed = [1, 2], {1: 1, 2: 2}
+    assert_shows_change(lambda x: x + sum(listed), lambda: listed.__setitem__(1, 3))
+    assert_shows_change(lambda x: x + sum(listed), lambda: listed.append(3))
+    assert_shows_change(lambda x: x + sum(keyed.values()), lambda: keyed.update({2: 3}))
+    assert_shows_change(lambda x: x + sum(keyed), lambda: keyed.update({5: keyed.pop(2)}))
+
+
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda x: x[::-1]])
+def test_the_last_value_of_an_array_in_any_layout(layout):
+    scales = layout(np.ones((2, 3), np.float32))
+    assert_shows_change(
+        lambda x: x.astype("float32") * nd.array(scales)[1], lambda: scales.__setitem__((1, 2), 3)
+    )
+
+
 def test_the_values_of_arrays():
     ours, numpys = nd.ones(3), np.ones(3, np.float32)
     assert_shows_change(lambda x: x.astype("float32") * ours, lambda: ours.__iadd__(1))
