@@ -17,7 +17,7 @@ from batchload.common.errors import RowProblem
 from batchload.sampling.buckets import BucketSampler
 from batchload.steps import trees
 from batchload.steps.batchify import Batchify, Function
-from batchload.steps.collate import all_numeric, padded, stacked
+from batchload.steps.collate import all_numeric, padded, stack
 from batchload.steps.columns import Column, Items
 
 __all__ = [
@@ -54,7 +54,7 @@ class Stack(Batchify):
     def _join(self, tree: trees.Tree, count: int) -> Any:
         if self._dtype is None and isinstance(tree, Column) and not isinstance(tree, Items):
             return tree.deliver(arrays.current_library())
-        return stacked(_values(tree, count), self._dtype, arrays.current_library())
+        return stack(_values(tree, count), arrays.current_library(), self._dtype)
 
 
 class Pad(Batchify):

@@ -58,8 +58,6 @@ class _Api:
         self.lib = mxnet.base._LIB
         # For calls that cannot block: handing the GIL over costs more than they do.
         self.quick = ctypes.PyDLL(self.lib._name, handle=self.lib._handle)
-        self.stack = ctypes.c_void_p()
-        self.check(self.lib.NNGetOpHandle(b"stack", ctypes.byref(self.stack)))
         self.has_large_arrays = mxnet.runtime.Features().is_enabled("INT64_TENSOR_SIZE")
         patches.raise_allocator_threshold()
 
@@ -129,7 +127,10 @@ _order = functools.lru_cache(maxsize=64)(_Order)
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> tuple[Any, int]:
-    """A new, unfilled array on cpu(0), and the address of its memory."""
+    """A new, unfilled array in host memory, and the address of that memory."""
+    if library is ArrayLibrary.NUMPY:
+        values = np.empty(shape, dtype)
+        return values, values.ctypes.data
     order = _order(shape, dtype, library)
     api = order.api
     if api.has_large_arrays:
@@ -146,7 +147,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> 
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> tuple[Any, np.ndarray]:
-    """A new, unfilled array on cpu(0), and a view to fill it through."""
+    """A new, unfilled array in host memory, and a view to fill it through."""
     array, address = allocate(shape, dtype, library)
     return array, _Memory(array, address, shape, dtype).view()
 
@@ -237,33 +238,17 @@ def as_library(array: Any, library: ArrayLibrary) -> Any:
     return array.as_np_ndarray() if library is ArrayLibrary.MX_NP else array.as_nd_ndarray()
 
 
-def stack(arrays: Sequence[Any], library: ArrayLibrary) -> Any:
-    """Stack with MXNet's operator, which keeps gradients and leaves GPU data where it is.
+def needs_operator(array: Any) -> bool:
+    """Whether only MXNet may copy it: it is sparse, on a device, or gradients are recorded."""
+    return library_of(array) is None or not on_host(array) or _api().mx.autograd.is_recording()
 
-    The arrays must have one shape: the operator checks only their dtypes and contexts.
-    """
-    api, count = _api(), len(arrays)
-    made, outputs = ctypes.c_int(), ctypes.POINTER(ctypes.c_void_p)()
-    handles = (ctypes.c_void_p * count)(*[array.handle for array in arrays])
-    results = ctypes.byref(made), ctypes.byref(outputs)
-    parameter = [(ctypes.c_char_p * 1)(text) for text in (b"num_args", b"%d" % count)]
-    api.check(api.lib.MXImperativeInvoke(api.stack, count, handles, *results, 1, *parameter))
-    stacked = api.classes[library](ctypes.c_void_p(outputs[0]))
+
+def stack_by_operator(arrays: Sequence[Any], library: ArrayLibrary) -> Any:
+    """The arrays must have one shape: the operator checks only their dtypes and contexts."""
+    mx = _api().mx
+    stacked = mx.nd.stack(*[as_library(array, ArrayLibrary.LEGACY) for array in arrays])
     is_shared_or_pinned = _device(stacked)[0] not in (_CPU, _GPU)
-    return stacked.copyto(api.mx.cpu(0)) if is_shared_or_pinned else stacked
-
-
-def have_one_shape(arrays: Sequence[Any]) -> bool:
-    """Several times as fast as asking each for its `shape`, which costs more than stacking."""
-    api, first = _api(), list(arrays[0].shape)
-    if api.has_large_arrays:
-        return all(list(array.shape) == first for array in arrays)
-    rank, sizes = ctypes.c_int(), ctypes.POINTER(ctypes.c_int)()
-    get_shape, to_rank, to_sizes = api.quick.MXNDArrayGetShapeEx, *map(ctypes.byref, (rank, sizes))
-    for array in arrays:
-        if get_shape(array.handle, to_rank, to_sizes) or sizes[: rank.value] != first:
-            return False
-    return True
+    return as_library(stacked.copyto(mx.cpu(0)) if is_shared_or_pinned else stacked, library)
 
 
 def failures(arrays: Iterable[Any]) -> Iterator[tuple[int, Exception]]:

@@ -29,9 +29,13 @@ def native_api() -> NativeApi | None:
     return NativeApi(_addresses(functions), array_class)
 
 
-def locating_functions() -> np.ndarray:
-    names = "GetShapeEx", "GetDType", "GetContext", "WaitToRead", "GetData"
-    return _addresses([getattr(arrays._api().quick, f"MXNDArray{name}") for name in names])
+@functools.lru_cache(maxsize=None)
+def locating_functions() -> np.ndarray | None:
+    """The addresses of the C functions that `kernels.locating` calls. None as for `native_api`."""
+    api, names = arrays._api(), ("GetShapeEx", "GetDType", "GetContext", "WaitToRead", "GetData")
+    if api.has_large_arrays:
+        return None
+    return _addresses([*(getattr(api.quick, f"MXNDArray{name}") for name in names), ctypes.memmove])
 
 
 def check_status(status: int) -> None:

@@ -209,7 +209,7 @@ class _Reader:
             if call.found is None:
                 self.refuse("reads other data than when the epoch began")
             column, field = make(*[columns[at] for at in given]), len(columns)
-            call.found.append(read := Read.like(column, make, given))
+            call.found.append(read := Read(make, given, reads.form_of(column)))
             call.fields[identity, given], columns[field] = (field, read.form), column
         return call.fields[identity, given][0]
 

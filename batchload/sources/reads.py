@@ -11,7 +11,6 @@ from mxnet.base import MXNetError
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.sampling.task import Indices
-from batchload.sources.array_lists import ArrayList
 from batchload.sources.arrays import Field
 from batchload.sources.base import Source, checked_rows
 from batchload.steps import trees
@@ -30,12 +29,6 @@ class Read(NamedTuple):
     make: Callable[..., Column]
     given: tuple[int, ...]
     form: Hashable
-    array_list: ArrayList | None
-
-    @classmethod
-    def like(cls, first: Column, make: Callable[..., Column], given: tuple[int, ...]) -> Read:
-        is_list = isinstance(first, Items) and arrays.is_mxnet(first.values[0])
-        return cls(make, given, _form_of(first), ArrayList(first.samples()[0]) if is_list else None)
 
 
 class TracedSource(Source):
@@ -55,17 +48,17 @@ class TracedSource(Source):
         columns: list[Column] = [
             _in_numpy(np.asarray(indices)) if is_array else Items(list(indices))
         ]
-        for make, given, form, array_list in self._reads:
+        for make, given, form in self._reads:
             try:
                 column = make(*[columns[at] for at in given])
-                is_alike = _form_of(column) == form
+                is_alike = form_of(column) == form
             except MXNetError:  # an operator's, which is raised only once
                 raise
             except Exception:
                 is_alike = False
             if not is_alike:
                 return (columns[0],)
-            columns.append(array_list.column(column) if array_list else column)
+            columns.append(column)
         return tuple(columns)
 
     def direct_fields(self) -> dict[Hashable, Field]:
@@ -159,7 +152,7 @@ def all_give(answer: bool, compare: Callable[..., Any], limit: Any, rows: Column
     return rows
 
 
-def _form_of(column: Column) -> Hashable:
+def form_of(column: Column) -> Hashable:
     """What traced code takes for granted: the length of tuples, the keys of dicts, or `list`."""
     if not isinstance(column, Items):
         return None

@@ -1,20 +1,27 @@
-"""Copy samples into one new MXNet array, as they are or padded."""
+"""Copy samples into one new array, stacked or padded."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import math
+import multiprocessing
 import numbers
+import operator
 import struct
+import sys
 from typing import Any, Hashable, Sequence
 
 import numpy as np
 
-from batchload.bridge import arrays
+from batchload.bridge import arrays, native
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import InputError, RowProblem, shape_text
+from batchload.common.shapes import Pixels
+from batchload.graph.types import ArrayType
 
 _SCALARS = (numbers.Number, np.bool_)
+_handle_of = operator.attrgetter("handle")
 
 
 def are_numbers(values: Sequence[Any]) -> bool:
@@ -43,16 +50,62 @@ def numeric(row: int, value: Any) -> np.ndarray:
     return array
 
 
-def stacked(samples: list[Any], dtype: np.dtype | None, library: ArrayLibrary) -> Any:
+def stack(
+    samples: list[Any], library: ArrayLibrary, dtype: np.dtype | None = None, promotes: bool = True
+) -> Any:
+    """One new array in host memory. Unless it `promotes`, the samples must have one dtype.
+
+    MXNet's operator is not used, since it copies element by element.
+    """
+    if dtype is None and (first := _first_ndarray(samples)):
+        result, address = arrays.allocate((len(samples), *first.shape), first.dtype, library)
+        if _locate(samples, first, address):
+            return result
     if are_numbers(samples) and arrays.supports((labels := np.asarray(samples)).dtype):
         return arrays.copy_in(labels if dtype is None else labels.astype(dtype), library)
     values = all_numeric(samples)
     require_one_shape([value.shape for value in values])
+    if not promotes:
+        require_one_dtype(values)
     shape = (len(values), *values[0].shape)
     result, target = arrays.empty(shape, _dtype_for(values, dtype), library)
     for row, value in enumerate(values):
         target[row] = value
     return result
+
+
+def locate(samples: list[Any]) -> Pixels | None:
+    """Where the samples lie, if they are NDArrays of one shape and dtype in host memory."""
+    first = _first_ndarray(samples)
+    return first and _locate(samples, first)
+
+
+def _first_ndarray(samples: list[Any]) -> ArrayType | None:
+    """The type of the first sample, if a kernel can be asked whether the others are like it."""
+    first, library = samples[0], arrays.library_of(samples[0])
+    if library in (None, ArrayLibrary.NUMPY) or len(set(map(type, samples))) > 1:
+        return None
+    # Workers run no kernels, Gluon's or ours: Numba would cost each of them about 100 MB.
+    if "numba" not in sys.modules or "PoolWorker" in multiprocessing.current_process().name:
+        return None
+    shape = first.shape
+    is_readable = shape and 0 not in shape and arrays.on_host(first)
+    return ArrayType(library, shape, np.dtype(first.dtype)) if is_readable else None
+
+
+def _locate(samples: list[Any], first: ArrayType, copy_to: int = 0) -> Pixels | None:
+    from batchload.kernels import locating
+
+    if (functions := native.locating_functions()) is None:
+        return None
+    handles = np.frombuffer(b"".join(map(_handle_of, samples)), np.int64)
+    addresses, shape = np.empty(len(samples) + 2, np.int64), np.array(first.shape, np.int64)
+    code, size = native.type_code(first.dtype), math.prod(first.shape) * first.dtype.itemsize
+    status = locating.compiled()(handles, shape, code, functions, addresses, copy_to, size)
+    if status == locating.UNLIKE:
+        return None
+    native.check_status(status)  # an operator's error, which MXNet raises only once
+    return Pixels(0, 1, addresses[:-2], first.shape, first.dtype, samples)
 
 
 def all_numeric(samples: list[Any]) -> list[np.ndarray]:

@@ -182,6 +182,8 @@ class Items(Column):
     def stacked(self) -> np.ndarray:
         if collate.are_numbers(self.values):
             return np.asarray(self.values)
+        if collate.locate(self.values):
+            return collate.stack(self.values, ArrayLibrary.NUMPY)
         values = self.unstacked()
         require_one_shape([value.shape for value in values])
         return np.asarray(values)
@@ -189,6 +191,8 @@ class Items(Column):
     def pixels(self) -> Pixels:
         if collate.are_numbers(self.values):
             return super().pixels()
+        if located := collate.locate(self.values):
+            return located
         values = self.unstacked()
         require_same([value.ndim for value in values], "has {} axes, but the batch has {}")
         is_one_dtype = len({value.dtype for value in values}) == 1
@@ -209,28 +213,21 @@ class Items(Column):
         return Pixels(0, 1, addresses, shape, values[0].dtype, values)
 
     def deliver(self, library: ArrayLibrary) -> Any:
-        values, first, types = self.values, self.values[0], set(map(type, self.values))
-        if arrays.is_mxnet(first) and (len(types) == 1 or all(map(arrays.is_mxnet, values))):
-            shape = first.shape
-            if not arrays.have_one_shape(values):
-                require_one_shape([value.shape for value in values])
-            # MXNet's stack takes no array without elements, and 1.6 has none for booleans.
-            if 0 not in shape and first.dtype != np.bool_:
-                arrays.require_room((len(values), *shape))
-                try:
-                    return arrays.stack(values, library)
-                except Exception:
-                    require_one_dtype(values)
-                    raise
-            require_one_dtype(values)
-        elif any(issubclass(cls, (*TEXT, list)) for cls in types) and any(map(_is_text, values)):
-            held = [
-                "text" if _is_text(value) or _is_empty_list(value) else "no text"
-                for value in self.values
-            ]
+        values, types = self.values, set(map(type, self.values))
+        if any(issubclass(cls, (*TEXT, list)) for cls in types) and any(map(_is_text, values)):
+            held = ["text" if _is_text(it) or _is_empty_list(it) else "no text" for it in values]
             require_same(held, "holds {}, but the batch holds {}")
-            return _copied(self.values)
-        return collate.stacked(self.values, None, library)
+            return _copied(values)
+        first = values[0]
+        are_mxnet = arrays.is_mxnet(first) and (
+            len(types) == 1 or all(map(arrays.is_mxnet, values))
+        )
+        # The operator takes no array without elements, and on MXNet 1.6 no booleans.
+        if are_mxnet and arrays.needs_operator(first) and first.size and first.dtype != np.bool_:
+            require_one_shape([value.shape for value in values])
+            require_one_dtype(values)
+            return arrays.stack_by_operator(values, library)
+        return collate.stack(values, library, promotes=not are_mxnet)
 
     def select(self, rows: Sequence[int]) -> Column:
         return Items([self.values[row] for row in rows], self._library)

@@ -12,7 +12,7 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import InputError
 from batchload.graph.types import ArrayType, fixed_sizes
-from batchload.steps import trees
+from batchload.steps import collate, trees
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows, common_shape
 
@@ -136,6 +136,8 @@ def _type_of_items(column: Items) -> ArrayType | None:
         return None
     if first.scalar_type is not None:
         return first if np.asarray(values).dtype == first.dtype else None
+    if collate.locate(values):
+        return first
     shapes = [value.shape for value in values]
     if len(set(map(len, shapes))) > 1 or len({value.dtype for value in values}) > 1:
         return None

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Hashable, NamedTuple, Sequence
 
-import numpy as np
-
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import RowProblem
@@ -107,10 +105,6 @@ def run_program(program: Program, pixels: Pixels, library: ArrayLibrary, first: 
     if not program.is_uniform:
         return Items(program.run_ragged(pixels), library)
     shape = (len(pixels.rows), *map(int, program.shape))
-    if library is ArrayLibrary.NUMPY:
-        result = np.empty(shape, program.dtype)
-        program.run(pixels, result.ctypes.data, first)
-        return Rows(result, None, library)
     array, address = arrays.allocate(shape, program.dtype, library)
     program.run(pixels, address, first)
-    return Delivered(array)
+    return Rows(array, None, library) if library is ArrayLibrary.NUMPY else Delivered(array)

@@ -44,7 +44,7 @@ def _stack(column: Column, dtype: Any) -> Any:
     if not _holds_ndarrays(column):
         values = column.values if isinstance(column, Items) else column.unstacked()
         _require(np.size(values[0]))
-        return collate.stacked(values, _supported(dtype), _LEGACY)
+        return collate.stack(values, _LEGACY, _supported(dtype))
     return column.deliver(_LEGACY)
 
 

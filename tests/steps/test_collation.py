@@ -1,5 +1,8 @@
+import mxnet as mx
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mxnet import autograd, gluon, nd
 from mxnet.gluon.data import ArrayDataset
 
@@ -43,6 +46,43 @@ def test_a_field_of_strings(names):
 
 def test_mxnet_and_numpy_samples_mix():
     assert only_batch([nd.ones(2), np.zeros(2, np.float32)]).asnumpy().tolist() == [[1, 1], [0, 0]]
+
+
+@given(
+    shape=st.lists(st.integers(1, 5), min_size=1, max_size=4),
+    dtype=st.sampled_from(["float16", "float32", "float64", "uint8", "int8", "int32", "int64"]),
+    count=st.integers(1, 9),
+)
+def test_ndarrays_are_stacked_as_numpy_stacks_them(either_mode, shape, dtype, count):
+    values = np.random.RandomState(count).randint(0, 100, (count, *shape)).astype(dtype)
+    whole = mx_array(values)
+    rows = [whole[row : row + 1].reshape(tuple(shape)) for row in reversed(range(count))]
+    assert_same(only_batch(rows), mx_array(values[::-1].copy()))
+
+
+@pytest.mark.parametrize(
+    ("odd", "complaint"),
+    [
+        (nd.ones((3, 2)), "sample 2 is 3×2, but the batch is 2×3"),
+        (nd.ones((2, 3), dtype="int32"), "sample 2 has dtype int32, but the batch has float32"),
+    ],
+)
+def test_an_ndarray_of_another_type_is_named(odd, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        only_batch([nd.ones((2, 3)), nd.ones((2, 3)), odd])
+
+
+def test_ndarrays_stay_on_their_device():
+    assert only_batch([nd.ones(2, mx.cpu(1))] * 3).context == mx.cpu(1)
+
+
+def test_gradients_reach_the_samples(either_mode):
+    samples = [mx_array(np.ones(2, np.float32)) for _ in range(3)]
+    samples[1].attach_grad()
+    with autograd.record():
+        loss = 3 * only_batch(samples)
+    loss.backward()
+    assert samples[1].grad.asnumpy().tolist() == [3, 3]
 
 
 def test_gradients_reach_a_per_sample_block():

@@ -10,13 +10,16 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
+from batchload.common.errors import RowProblem
 from batchload.execution.processes import pickling
 from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
 from batchload.sampling.task import Task
-from batchload.steps import trees
+from batchload.steps import collate, trees
 from batchload.steps.batch import Timing
 from batchload.steps.columns import Column, Delivered, Items, Rows
+
+_STACKED_BELOW_BYTES = 1 << 16  # a larger sample is pickled sooner than it is copied once more
 
 
 class Ready(NamedTuple):
@@ -80,7 +83,7 @@ class Message(NamedTuple):
 
 
 def compact(data: trees.Tree) -> trees.Tree:
-    """The same samples, in one NumPy array for each field that allows it."""
+    """The same samples in the form that is quickest to send: few NumPy arrays, and no NDArrays."""
     return trees.map_columns(trees.opened(data), _compact_column)
 
 
@@ -91,42 +94,20 @@ def _compact_column(column: Column) -> Column:
         return Rows(column.stacked(), None, column.library)
     if not isinstance(column, Items):
         return Items(column.unstacked(), column.library)
-    values = column.values
+    values, library = column.values, column.library
     if len(set(map(type, values))) != 1:
         return column
-    if isinstance(values[0], (np.number, np.bool_)):
+    first = values[0]
+    if isinstance(first, (np.number, np.bool_)):
         return Rows(np.array(values), None, ArrayLibrary.NUMPY)
-    if type(values[0]) is not np.ndarray and arrays.library_of(values[0]) in (
-        None,
-        ArrayLibrary.NUMPY,
-    ):
+    is_ndarray = arrays.library_of(first) in (ArrayLibrary.LEGACY, ArrayLibrary.MX_NP)
+    if not (is_ndarray or type(first) is np.ndarray) or not arrays.supports(np.dtype(first.dtype)):
         return column
-    if arrays.is_mxnet(values[0]) and (stacked := _stacked_by_mxnet(values)) is not None:
-        return Rows(stacked, None, column.library)
-    views = values if type(values[0]) is np.ndarray else list(map(arrays.view, values))
-    if views[0].dtype.kind not in "buif" or not (
-        views[0].ndim or column.library is ArrayLibrary.MX_NP
-    ):
+    if not first.ndim and library is not ArrayLibrary.MX_NP:  # rows would come out as scalars
         return column
-    if len({(view.shape, view.dtype) for view in views}) == 1:
-        return Rows(np.array(views), None, column.library)
+    if arrays.view(first).nbytes < _STACKED_BELOW_BYTES:
+        with contextlib.suppress(RowProblem):  # their shapes or dtypes differ
+            return Rows(collate.stack(values, ArrayLibrary.NUMPY, promotes=False), None, library)
+    views = column.unstacked()
     # As NumPy arrays, MXNet samples of several dtypes would be promoted and not refused.
-    return Items(views, column.library) if len({view.dtype for view in views}) == 1 else column
-
-
-def _stacked_by_mxnet(values: list[Any]) -> np.ndarray | None:
-    """One operator costs less than a view of each sample."""
-    from mxnet.base import MXNetError
-
-    first, library = values[0], arrays.library_of(values[0])
-    # The operator takes no array without elements, and on 1.6 it has no booleans.
-    if (
-        library
-        and first.ndim
-        and first.size
-        and first.dtype != np.bool_
-        and arrays.have_one_shape(values)
-    ):
-        with contextlib.suppress(MXNetError):  # their dtypes or contexts differ
-            return arrays.view(arrays.stack(values, library))
-    return None
+    return Items(views, library) if len({view.dtype for view in views}) == 1 else column
