@@ -16,6 +16,7 @@ SUITES = (
     "batch_cost",
     "photos",
     "pipelines",
+    "worst_cases",
     "decoding",
     "files",
     "record_iter",

@@ -11,6 +11,7 @@ import pathlib
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from typing import Any, Callable
 
@@ -147,6 +148,28 @@ def peak_memory_of_photos(path: str) -> float:
             _wait_until_idle()
         peak = max(peak, _megabytes())
     return peak - before
+
+
+def peak_memory_of_shrunk_photos(folder: str, case: str, is_ours: bool) -> float:
+    """Megabytes that one batch of the whole folder adds at most, while it is being made."""
+    import batchload
+    from benchmarks.hard_pipelines import SHRINKERS
+
+    dataset = SHRINKERS[case](folder)
+    loader_class = batchload.DataLoader if is_ours else gluon.data.DataLoader
+    wait_for(next(iter(loader_class(dataset, 1))))  # loads the kernels
+    seen, is_done = [_megabytes_held()], threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(0.002):
+            seen.append(_megabytes())
+
+    threading.Thread(target=watch).start()
+    try:
+        wait_for(next(iter(loader_class(dataset, len(dataset)))))
+    finally:
+        is_done.set()
+    return max(seen) - seen[0]
 
 
 def _wait_until_idle() -> None:
