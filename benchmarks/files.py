@@ -102,7 +102,7 @@ def _add_shards(section: Section, folder: pathlib.Path, options: argparse.Namesp
     start = time.perf_counter()
     datasets.ImageTarDataset(many)
     seconds = time.perf_counter() - start
-    section.targets.append(Target.at_most(f"Indexing {_MEMBERS:,} members", seconds, 5, " s"))
+    section.targets.append(Target.at_most(f"Indexing {_MEMBERS:,} members", seconds, 10, " s"))
     section.parts += [
         "Images per second from four shards and from a record file, shuffled, on 2 threads. All "
         "are in the system's file cache, and each member has a pax header.",

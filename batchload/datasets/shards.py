@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import glob
 import os
-import posixpath
 import re
+import warnings
+import zlib
+from tarfile import TarInfo
 from typing import IO, Any, Callable, Iterable, Iterator
 
 import numpy as np
 from mxnet.gluon.data import Dataset
 
 from batchload.common.arguments import Arguments
-from batchload.datasets import images
+from batchload.datasets import images, members
 from batchload.datasets.images import Path
 from batchload.formats import tar
 from batchload.formats.decoding import MAX_PIXELS
@@ -24,13 +26,21 @@ _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _LABEL = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,18})(?:\.0*)?\s*")
 _MAX_LABEL_BYTES = 64
 _NO_LABEL = -1
+# How images begin: JPEG, PNG, GIF, WebP, TIFF, BMP, Netpbm, HEIF, AVIF, JPEG 2000 and JPEG XL.
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM....\0\0|P[1-7]\s+[#\dW]"
+    rb"|....(ftyp(hei|mif1|avi)|jP  |JXL )|\xff\x4f\xff\x51|\xff\x0a",
+    re.DOTALL,
+)
 
 
 class ImageTarDataset(PhotoDataset, Dataset):
     """Images in uncompressed tar files, read in place. Items are (image, label).
 
     Members whose names agree up to the first dot of their last part form a sample, such as
-    ``cat/0042.jpg`` and ``cat/0042.cls``. The ``.cls`` holds the label, a whole number.
+    ``cat/0042.jpg`` and ``cat/0042.cls``. The ``.cls`` holds the label, a whole number. A stem
+    may have dots too, if an image and a label share it. Reading a sample that lacks a member is
+    an error, which a loader's ``on_error="skip"`` skips.
 
     Parameters
     ----------
@@ -72,7 +82,17 @@ class ImageTarDataset(PhotoDataset, Dataset):
         image, label = (
             each and each.lstrip(".").lower() for each in (image_extension, label_extension)
         )
-        self._shards = TarStore([_indexed(path, image, label) for path in paths])
+        indexed = [_indexed(path, image, label) for path in paths]
+        self._shards = TarStore(indexed)
+        faults = [fault for shard in indexed for fault in shard.faults.values()]
+        if len(faults) == len(self):
+            raise DamagedFile(faults[0])
+        if faults:
+            warnings.warn(
+                f"{len(faults):,} of {len(self):,} samples lack a member, and reading one is an "
+                f'error unless the loader has on_error="skip". The first: {faults[0]}',
+                stacklevel=2,
+            )
 
     def _store(self) -> TarStore:
         return self._shards
@@ -104,65 +124,53 @@ def _matches(pattern: str) -> Iterator[str]:
 
 
 def _indexed(path: str, image: str | None, label: str | None) -> Shard:
-    rows = []
+    rows: list[tuple[int, int, int, int]] = []
+    faults = {}
     with open(path, "rb") as file:
-        for stem, parts in _samples(file, path).items():
-            found = [
-                extension
-                for extension in parts
-                if (extension == image if image else images.is_image("." + extension))
-            ]
-            if not found and not any(
-                each == label or images.is_image("." + each) for each in parts
-            ):
+        for stem, parts in members.samples(list(tar.archives(file, path)), path, image, label):
+            present = _images_among(parts, file)
+            found = [each for each in parts if each == image] if image else present
+            if not (found or present or any(f".{each}".endswith(f".{label}") for each in parts)):
                 continue  # such as a README
-            if len(found) != 1:
-                raise DamagedFile(
-                    f"sample {stem!r} of {path} has {len(found) or 'no'} images among "
-                    f"{list(parts)[:8]}. A sample is the members whose names agree up to the first "
-                    "dot; say which is the image with image_extension=, or pack the shard again"
+            has, among = f"sample {stem!r} of {path} has", f"among {list(parts)[:8]}"
+            if not found:
+                faults[len(rows)] = (
+                    f"{has} no {f'.{image}' if image else 'images'} {among}; add one, or say "
+                    "which member is the image with image_extension="
                 )
-            if label and label not in parts:
-                raise DamagedFile(
-                    f"sample {stem!r} of {path} has no .{label} among {list(parts)[:8]}; add it, "
-                    "name another label_extension=, or pass None there to load without labels"
+            elif label and label not in parts:
+                faults[len(rows)] = (
+                    f"{has} no .{label} {among}; add it, name another label_extension=, or pass "
+                    "None there to load without labels"
                 )
-            member = parts[found[0]]
-            value = _label(file, path, parts[label]) if label else _NO_LABEL
-            rows.append((member.offset, member.size, member.header_crc, value))
+            elif len(found) > 1:
+                raise DamagedFile(
+                    f"{has} {len(found)} images {among}, since their names agree up to the first "
+                    "dot; say how the name of a sample's image ends with image_extension="
+                )
+            member = parts[found[0]] if found else next(iter(parts.values()))
+            value = _label(file, path, parts[label]) if label and label in parts else _NO_LABEL
+            file.seek(member.offset_data - tar.BLOCK)
+            rows.append((member.offset_data, member.size, zlib.crc32(file.read(tar.BLOCK)), value))
     if not rows:
         raise DamagedFile(f"{path} holds no images; leave it out, or pack it again")
-    return Shard(path, np.array(rows, np.int64))
+    return Shard(path, np.array(rows, np.int64), faults)
 
 
-def _samples(file: IO[bytes], path: str) -> dict[str, dict[str, tar.Member]]:
-    """The members by stem and extension, with links followed."""
-    members = list(tar.members(file, path))
-    files = {posixpath.normpath(each.name): each for each in members if each.target is None}
-    # The folder that was packed may itself lie in a hidden one, such as ~/.cache.
-    root = posixpath.commonprefix([each.name for each in members]).rpartition("/")[0]
-    samples: dict[str, dict[str, tar.Member]] = {}
-    for member in members:
-        folder, slash, name = member.name.rpartition("/")
-        stem, _, extension = name.partition(".")
-        steps = (step for step in member.name[len(root) :].split("/") if step not in (".", ".."))
-        if not extension or any(map(images.is_hidden, steps)):
-            continue
-        parts = samples.setdefault(folder + slash + stem, {})
-        if extension.lower() in parts:
-            raise DamagedFile(f"{path} holds {member.name!r} twice; pack it again with one of them")
-        if member.target is not None and member.target not in files:
-            raise DamagedFile(
-                f"{member.name!r} in {path} is a link to {member.target!r}, which is no file of "
-                "the shard; pack it again with tar --dereference"
-            )
-        parts[extension.lower()] = member if member.target is None else files[member.target]
-    return samples
+def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:
+    """Those with an image's extension, or if there are none, with an image's first bytes."""
+    return [each for each in parts if images.is_image(f".{each}")] or [
+        each for each, member in parts.items() if _IMAGE_START.match(_start(file, member))
+    ]
 
 
-def _label(file: IO[bytes], path: str, member: tar.Member) -> int:
-    file.seek(member.offset)
-    content = file.read(min(member.size, _MAX_LABEL_BYTES))
+def _start(file: IO[bytes], member: TarInfo) -> bytes:
+    file.seek(member.offset_data)
+    return file.read(min(member.size, _MAX_LABEL_BYTES))
+
+
+def _label(file: IO[bytes], path: str, member: TarInfo) -> int:
+    content = _start(file, member)
     if member.size > _MAX_LABEL_BYTES or not (match := _LABEL.fullmatch(content)):
         raise DamagedFile(
             f"{member.name!r} in {path} holds {content!r}, not a whole number; write the number of "

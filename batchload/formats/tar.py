@@ -1,31 +1,15 @@
-"""Walk the headers of a tar archive: ustar, GNU and pax.
-
-`tarfile` takes a cut or a damaged header for the archive's end, reads whatever size an extended
-header claims, and is several times slower.
-"""
+"""List the members of a tar file, and notice a cut or damage, which `tarfile` takes for the end."""
 
 from __future__ import annotations
 
-import posixpath
-import re
-import struct
-import zlib
-from typing import IO, Iterator, NamedTuple
+import tarfile
+from typing import IO, Iterator
 
 from batchload.formats.recordio import DamagedFile
 
-BLOCK = 512
+BLOCK = tarfile.BLOCKSIZE
 MAX_MEMBER_BYTES = 2**31
-_MAX_HEADER_BYTES = 2**20
-_MAX_PADDING_BYTES = 2**24
-
-# The name, size, checksum, type, link target, magic and the name's prefix.
-_HEADER = struct.Struct("100s24x12s12x8sc100s6s82x155s12x")
-_ZEROS = bytes(BLOCK)
-_FILES, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"0\x007", b"1", b"2", b"S"
-_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
-_EXTENDED = b"xXLK"
-_PAX_RECORD = re.compile(rb"(?:^|\n)\d+ (path|linkpath|size|GNU\.sparse)[\w.]*=([^\n]*)")
+_MAX_PADDING_BYTES = 2**24  # more zeros than this are a copy that was never finished
 _COMPRESSED = {
     b"\x1f\x8b": "gunzip",
     b"BZh": "bunzip2",
@@ -35,59 +19,17 @@ _COMPRESSED = {
 }
 
 
-class Member(NamedTuple):
-    name: str
-    offset: int  # of the data, which follows the header's block
-    size: int
-    header_crc: int
-    target: str | None  # of a link, from the archive's top
-
-
-def members(file: IO[bytes], path: object) -> Iterator[Member]:
-    """The files and links, also of archives that were joined. It only ever seeks forward."""
-    offset = padding = 0
-    extended: dict[bytes, bytes] = {}
+def archives(file: IO[bytes], path: str) -> Iterator[list[tarfile.TarInfo]]:
+    """The files and links of each archive. A file has several if they were joined with `cat`."""
+    start, size = 0, file.seek(0, 2)
     while True:
-        file.seek(offset)
-        header = file.read(BLOCK)
-        if header == _ZEROS and padding < _MAX_PADDING_BYTES:
-            offset, padding = offset + BLOCK, padding + BLOCK
-            continue
-        if padding and len(header) < BLOCK and not any(header):
+        members, end = _members(file, path, start)
+        start = _after_padding(file, end)
+        if start - end < BLOCK or (start < size and start % BLOCK):
+            raise _fault(file, path, end)
+        yield members
+        if start == size:
             return
-        try:
-            name, digits, checksum, kind, target, magic, prefix = _HEADER.unpack(header)
-            size = int(extended[b"size"]) if b"size" in extended else _number(digits)
-            is_sound = size >= 0 and _number(checksum) == _sum(header) - sum(checksum) + 8 * 32
-        except (struct.error, ValueError):
-            is_sound = False
-        if not is_sound:
-            raise DamagedFile(f"{path} {_fault(header, offset)}")
-        limit = _MAX_HEADER_BYTES if kind in _EXTENDED else MAX_MEMBER_BYTES
-        if size > limit:
-            raise DamagedFile(
-                f"{path} claims {size:,} bytes for the entry at byte {offset}, over the limit of "
-                f"{limit:,}; pack it again without that entry"
-            )
-        offset, padding = offset + BLOCK, 0
-        if kind in _LONG_NAMES:
-            extended[_LONG_NAMES[kind]] = file.read(size)
-        elif kind in _EXTENDED:
-            extended.update(_PAX_RECORD.findall(file.read(size)))
-        else:
-            if kind == _SPARSE or b"GNU.sparse" in extended:
-                raise DamagedFile(f"{path} holds sparse files; pack it again without --sparse")
-            if magic == b"ustar\0" and prefix[0]:
-                name = prefix.partition(b"\0")[0] + b"/" + name
-            name = _text(extended.get(b"path", name))
-            if kind in _FILES:
-                yield Member(name, offset, size, zlib.crc32(header), None)
-            elif kind in (_HARD_LINK, _SYMBOLIC_LINK):
-                start = posixpath.dirname(name) if kind == _SYMBOLIC_LINK else ""
-                target = posixpath.join(start, _text(extended.get(b"linkpath", target)))
-                yield Member(name, offset, 0, 0, posixpath.normpath(target))
-            extended = {}
-        offset += size + -size % BLOCK
 
 
 def name_at(path: str, offset: int) -> str:
@@ -95,32 +37,56 @@ def name_at(path: str, offset: int) -> str:
     try:
         with open(path, "rb") as file:
             file.seek(offset - BLOCK)
-            return _text(file.read(100))
+            return file.read(100).partition(b"\0")[0].decode("utf-8", "surrogateescape")
     except OSError:
         return "?"
 
 
-def _sum(header: bytes) -> int:
-    # Adler-32's low half is 1 + the bytes' sum, which for 256 bytes stays below its modulus.
-    return (zlib.adler32(header[:256]) & 0xFFFF) + (zlib.adler32(header[256:]) & 0xFFFF) - 2
+def _members(file: IO[bytes], path: str, start: int) -> tuple[list[tarfile.TarInfo], int]:
+    """Also the offset at which `tarfile` stopped."""
+    members, end = [], file.seek(start)
+    try:
+        archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
+        for member in archive:
+            if member.issparse():
+                raise DamagedFile(f"{path} holds sparse files; pack it again without --sparse")
+            if not 0 <= member.size <= MAX_MEMBER_BYTES:
+                raise DamagedFile(
+                    f"{path} claims {member.size:,} bytes for {member.name!r}, over the limit of "
+                    f"{MAX_MEMBER_BYTES:,}; pack it again without that entry"
+                )
+            if member.isfile() or member.islnk() or member.issym():
+                members.append(member)
+            end = archive.offset
+    except DamagedFile:
+        raise
+    # The last two for an extended header that claims a huge size.
+    except (tarfile.TarError, ValueError, MemoryError, OverflowError):
+        raise _fault(file, path, end) from None
+    return members, end
 
 
-def _number(field: bytes) -> int:
-    if field[0] == 0x80:  # GNU's form for what octal digits cannot hold
-        return int.from_bytes(field[1:], "big")
-    return int(field.strip(b"\0 ") or b"0", 8)
+def _after_padding(file: IO[bytes], end: int) -> int:
+    """The offset of the first block from `end` on that is not all zeros, or the file's size."""
+    offset = file.seek(end)
+    while offset - end < _MAX_PADDING_BYTES:
+        block = file.read(BLOCK)
+        if not block or any(block):
+            return offset
+        offset += len(block)
+    return end
 
 
-def _text(field: bytes) -> str:
-    return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
-
-
-def _fault(header: bytes, offset: int) -> str:
-    if offset and (len(header) < BLOCK or header == _ZEROS):
-        return "is truncated: it lacks the end of a tar archive; copy it again"
-    if offset:
-        return f"is damaged: no tar header begins at byte {offset}; copy it again"
-    for magic, command in _COMPRESSED.items():
-        if header.startswith(magic):
-            return f"is compressed, so it cannot be read in place; decompress it with {command}"
-    return f"is truncated, or not a tar archive: it begins with {header[:16]!r}; copy it again"
+def _fault(file: IO[bytes], path: str, offset: int) -> DamagedFile:
+    file.seek(offset)
+    rest = file.read(4 * BLOCK)  # enough for a header with an extended one before it
+    commands = [command for magic, command in _COMPRESSED.items() if rest.startswith(magic)]
+    if commands:
+        cause = f"is compressed, so it cannot be read in place; decompress it with {commands[0]}"
+    elif not offset:
+        cause = f"is truncated, or not a tar archive: it begins with {rest[:16]!r}; copy it again"
+    elif len(rest) < 4 * BLOCK or not any(rest):
+        cause = "is truncated: it lacks the end of a tar archive; copy it again"
+    else:
+        cause = f"is damaged: no tar header begins at byte {offset}; copy it again"
+    return DamagedFile(f"{path} {cause}")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import zlib
-from typing import Any, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Mapping, NamedTuple, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -94,6 +95,7 @@ class FileStore(Store):
 class Shard(NamedTuple):
     path: str
     samples: np.ndarray  # rows of an image's offset, size and header CRC, and the label
+    faults: dict[int, str]  # by row: what a sample lacks
 
 
 class TarStore(Store):
@@ -102,7 +104,15 @@ class TarStore(Store):
     No shard stays open, since there may be more of them than a process can have.
     """
 
+    _faults: Mapping[int, str] = {}
+
     def __init__(self, shards: Sequence[Shard]) -> None:
+        starts = itertools.accumulate((len(shard.samples) for shard in shards), initial=0)
+        self._faults = {
+            start + row: fault
+            for start, shard in zip(starts, shards)
+            for row, fault in shard.faults.items()
+        }
         self._paths = [shard.path for shard in shards]
         self.entries = np.concatenate(
             [np.insert(shard.samples, 0, number, axis=1) for number, shard in enumerate(shards)]
@@ -113,6 +123,8 @@ class TarStore(Store):
 
     def fetch(self, index: int) -> Stored:
         shard, offset, size, header_crc, label = self.entries[index].tolist()
+        if fault := self._faults.get(index % len(self)):
+            raise DamagedFile(fault)
         path = self._paths[shard]
         descriptor = os.open(path, READING)
         try:
@@ -125,6 +137,8 @@ class TarStore(Store):
         return data, label
 
     def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
+        if self._faults and any(index % len(self) in self._faults for index in indices):
+            return super().fetch_many(indices)
         shards, offsets, sizes, header_crcs, labels = self.entries[list(indices)].T
         paths = [self._paths[shard] for shard in shards.tolist()]
         members = reading.files(paths, np.column_stack([offsets - tar.BLOCK, sizes + tar.BLOCK]))

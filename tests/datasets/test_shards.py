@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from batchload import DataLoader, datasets
 from batchload import transforms as T
 from batchload.formats.recordio import DamagedFile
-from batchload.formats.tar import members
+from batchload.formats.tar import archives
 from tests.datasets.files import tar, write_all
 from tests.formats.files import encoded, jpegs, picture, write_records
 from tests.helpers import assert_same
@@ -134,7 +134,7 @@ def test_members_are_chosen_by_extension(tmp_path):
     image, label = opened(tmp_path, content, image_extension="seg.png", label_extension=".id")[0]
     assert (image.shape, label) == ((5, 6, 3), 7)
     assert labels_of(opened(tmp_path, content, image_extension="jpg", label_extension=None)) == [-1]
-    with pytest.raises(DamagedFile, match=r"sample 'b' .*image_extension="):
+    with pytest.warns(UserWarning, match=r"sample 'b' .*image_extension="):
         opened(tmp_path, tar({**PAIR, "b.png": SMALL}), image_extension="jpg", label_extension=None)
 
 
@@ -151,14 +151,14 @@ FAULTS = {
     "not a tar archive": b"<html>" * 200,
     "no tar header begins at byte 1536": tar(PAIR).replace(b"a.cls", b"b.cls"),
     "over the limit of 2,147,483,648": claiming(2**40),
-    "over the limit of 1,048,576": claiming(2**30, tarfile.XHDTYPE),
+    "truncated": claiming(2**60, tarfile.XHDTYPE),
     "sparse": claiming(0, tarfile.GNUTYPE_SPARSE),
     "holds no images": tar({}),
-    "has no images": tar({**PAIR, "b.cls": b"1"}),
+    "has no images": tar({"b.cls": b"1"}),
     "2 images.*image_extension=": tar({**PAIR, "a.png": SMALL}),
-    "no .cls.*label_extension=": tar({**PAIR, "b.jpg": SMALL}),
+    "no .cls.*label_extension=": tar({"b.jpg": SMALL}),
     "holds b'cat', not a whole number": tar({**PAIR, "a.cls": b"cat"}),
-    "twice": tar(PAIR) * 2,
+    "lacks the end": tar(PAIR) + bytes(2**24),
     "--dereference": tar({**PAIR, "a.jpg": (tarfile.SYMTYPE, "/photos/a.jpg")}),
 }
 
@@ -194,8 +194,8 @@ NAMES = st.text(st.sampled_from("ab.é猫 ="), min_size=1, max_size=150)
 @given(st.dictionaries(NAMES, st.binary(max_size=600), max_size=4), st.sampled_from([1, 2]))
 def test_members_are_those_that_tarfile_wrote(contents, format):
     data = tar(contents, format=format)
-    found = members(io.BytesIO(data), "")
-    assert {each.name: data[each.offset :][: each.size] for each in found} == contents
+    (found,) = archives(io.BytesIO(data), "")
+    assert {each.name: data[each.offset_data :][: each.size] for each in found} == contents
 
 
 @given(st.integers(0, 4000), st.binary(min_size=1, max_size=12))
@@ -220,3 +220,87 @@ def test_hidden_folders_are_left_out(tmp_path, start):
     members = {**PAIR, ".ipynb_checkpoints/a.jpg": SMALL, "@eaDir/a.jpg/thumb.jpg": SMALL}
     dataset = opened(tmp_path, tar({start + name: data for name, data in members.items()}))
     assert [label for _, label in dataset] == [3]
+
+
+def sizes_and_labels(dataset):
+    return [(image.shape[0], label) for image, label in dataset]
+
+
+def tall(height, format="JPEG"):
+    return encoded(picture(height, 4), format)
+
+
+@pytest.mark.parametrize("kind", [tarfile.DIRTYPE, tarfile.LNKTYPE, tarfile.SYMTYPE])
+def test_no_data_follows_an_entry_that_is_no_file_whatever_its_size(tmp_path, kind):
+    entry = tarfile.TarInfo("folder")
+    entry.type, entry.size, entry.linkname = kind, 4096, "a.cls"
+    content = entry.tobuf() + tar({**PAIR, "b.jpg": SMALL, "b.cls": b"4"})
+    assert labels_of(opened(tmp_path, content)) == [3, 4]
+
+
+@pytest.mark.parametrize("options", [{}, {"image_extension": "jpg"}])
+def test_a_stem_may_have_dots(tmp_path, options):
+    stems = ["x_jpg.rf.0A1b", "x_jpg.rf.77ff", "a", "a.1", "a.1.2", "v1.0/cat.7"]
+    contents = {f"{stem}.jpg": tall(1 + at) for at, stem in enumerate(stems)}
+    contents.update({f"{stem}.cls": b"%d" % at for at, stem in enumerate(stems)})
+    contents.update({"a.coarse.cls": b"9", "a.1.json": b"{}"})
+    dataset = opened(tmp_path, tar(contents), **options)
+    assert sizes_and_labels(dataset) == [(1 + at, at) for at in range(len(stems))]
+
+
+def test_dotted_names_without_labels_need_the_extension(tmp_path):
+    content = tar({"cat.0.jpg": tall(1), "cat.1.jpg": tall(2), "cat.1.depth.jpg": tall(3)})
+    with pytest.raises(DamagedFile, match=r"first dot.*image_extension="):
+        opened(tmp_path, content, label_extension=None)
+    dataset = opened(tmp_path, content, label_extension=None, image_extension="jpg")
+    assert sizes_and_labels(dataset) == [(1, -1), (2, -1)]
+
+
+def test_images_with_other_extensions_are_samples_too(tmp_path):
+    contents = {"a.jpg": tall(1), "a.gif": tall(9, "GIF"), "b.gif": tall(2, "GIF"), "c": tall(3)}
+    contents.update({"d.jpg_large": tall(4), "LICENSE": b"BMW", "e.heic": b"\0\0\0\x18ftypheic"})
+    dataset = opened(tmp_path, tar(contents), label_extension=None)
+    assert [dataset[at][0].shape[0] for at in range(len(dataset) - 1)] == [1, 2, 3, 4]
+    with pytest.raises(DamagedFile, match=r"(?s)not an image in a known format.*e\.heic"):
+        dataset[4]
+
+
+def test_metadata_is_no_sample(tmp_path):
+    contents = {"__meta__/preview.jpg": SMALL, "__cover__": SMALL, **PAIR}
+    contents.update({"x/__background__/b.jpg": SMALL, "x/__background__/b.cls": b"0"})
+    for start in ("", "./"):
+        assert labels_of(opened(tmp_path, tar(contents, start))) == [3, 0]
+
+
+@pytest.mark.parametrize("keeps_ends", [True, False], ids=["cat", "tar -A"])
+def test_a_name_that_comes_again_starts_a_new_sample(tmp_path, keeps_ends):
+    links = {"b.jpg": (tarfile.LNKTYPE, "a.jpg"), "b.cls": b"7"}
+    first, second = (tar({"a.jpg": tall(n), **links, "a.cls": b"%d" % n}) for n in (1, 2))
+    first = first if keeps_ends else first.rstrip(b"\0") + bytes(511)
+    assert sizes_and_labels(opened(tmp_path, first + second)) == [(1, 1), (1, 7), (2, 2), (2, 7)]
+
+
+def test_a_label_does_not_go_to_an_earlier_shards_image(tmp_path):
+    content = tar({"a.jpg": tall(1)}) + tar({"a.cls": b"2", "a.jpg": tall(2)})
+    with pytest.warns(UserWarning, match="1 of 2 samples lack a member"):
+        image, label = opened(tmp_path, content)[1]
+    assert (image.shape[0], label) == (2, 2)
+    content = tar({"a.jpg": tall(1)}) + tar({"a.cls": b"2"})
+    assert sizes_and_labels(opened(tmp_path, content)) == [(1, 2)]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "cache": "1MB"}])
+def test_a_sample_that_lacks_a_member_can_be_skipped(tmp_path, options):
+    lacking = {"b.jpg": SMALL, "c.cls": b"1", "d.rf.1.cls": b"1"}
+    write_all(tmp_path, {"0.tar": tar(PAIR), "1.tar": tar(lacking), "2.tar": tar(PAIR)})
+    with pytest.warns(UserWarning, match="3 of 5 samples lack a member.*sample 'b' of"):
+        dataset = pickle.loads(pickle.dumps(datasets.ImageTarDataset(tmp_path)))
+    with pytest.raises(DamagedFile, match=r"sample 'b' of .*1\.tar has no \.cls"):
+        list(DataLoader(dataset, 5, **options))
+    with pytest.raises(DamagedFile, match=r"sample 'c' of .*has no images"):
+        dataset[-3]
+    with DataLoader(dataset, 5, on_error="skip", **options) as loader:
+        for _ in range(2):
+            with pytest.warns(RuntimeWarning, match="skipped"):
+                assert [labels.asnumpy().tolist() for _, labels in loader] == [[3, 3]]
+            assert [bad.index for bad in loader.errors] == [1, 2, 3]

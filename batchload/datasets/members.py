@@ -1,0 +1,94 @@
+"""Group the members of a tar shard into samples, by their names."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from tarfile import TarInfo
+from typing import Iterator, NamedTuple
+
+from batchload.datasets import images
+from batchload.formats.recordio import DamagedFile
+
+_METADATA = re.compile(r"(\./)*__[^/]*__(/|$)")  # what WebDataset's own reader passes over
+
+
+class Sample(NamedTuple):
+    stem: str
+    parts: dict[str, TarInfo]  # by extension, in lower case; links are followed
+
+
+def samples(
+    archives: list[list[TarInfo]], path: str, image: str | None, label: str | None
+) -> list[Sample]:
+    """`image` and `label` are the extensions that the user chose."""
+    names = [member.name for archive in archives for member in archive]
+    splits = _splits(_visible(names), image, label)
+    found: list[Sample] = []
+    latest: dict[str, Sample] = {}
+    files: dict[str, TarInfo] = {}
+    for archive in archives:
+        files.update((posixpath.normpath(each.name), each) for each in archive if each.isfile())
+        named = [(member, *splits[member.name]) for member in archive if member.name in splits]
+        # An archive that has a sample anew adds nothing to the earlier one, whatever that lacks.
+        for _, stem, extension in named:
+            if stem in latest and extension in latest[stem].parts:
+                del latest[stem]
+        for member, stem, extension in named:
+            if stem not in latest or extension in latest[stem].parts:
+                latest[stem] = Sample(stem, {})
+                found.append(latest[stem])
+            if member.isfile():  # of several with one name, a link means the latest
+                files[posixpath.normpath(member.name)] = member
+            latest[stem].parts[extension] = _followed(member, files, path)
+    return found
+
+
+def _visible(names: list[str]) -> list[str]:
+    # The folder that was packed may itself lie in a hidden one, such as ~/.cache.
+    root = posixpath.commonprefix(names).rpartition("/")[0]
+
+    def is_hidden(name: str) -> bool:
+        steps = (step for step in name[len(root) :].split("/") if step not in (".", ".."))
+        return any(map(images.is_hidden, steps)) or bool(_METADATA.match(name))
+
+    return [name for name in names if not is_hidden(name)]
+
+
+def _splits(names: list[str], image: str | None, label: str | None) -> dict[str, tuple[str, str]]:
+    """Each name's stem and extension. The stem ends at the first dot, unless a later one makes
+    it that of a whole sample, as in x.rf.0a1b.jpg beside x.rf.0a1b.cls.
+    """
+    ways = {name: list(_cuts(name)) or [(name, "")] for name in names}
+    cuts = [cut for each in ways.values() for cut in each]
+    if image:
+        whole = {stem for stem, end in cuts if end == image}
+    else:
+        whole = {stem for stem, end in cuts if label and f".{end}" in images.EXTENSIONS}
+    if label:
+        whole &= {stem for stem, end in cuts if end == label}
+    # A label of its own sets a.1.jpg apart from a.jpg. Without labels, it is another image of a.
+    order = -1 if label else 1
+    return {
+        name: next((cut for cut in each[::order] if cut[0] in whole), each[0])
+        for name, each in ways.items()
+    }
+
+
+def _cuts(name: str) -> Iterator[tuple[str, str]]:
+    at = name.rfind("/")
+    while (at := name.find(".", at + 1)) >= 0:
+        yield name[:at], name[at + 1 :].lower()
+
+
+def _followed(member: TarInfo, files: dict[str, TarInfo], path: str) -> TarInfo:
+    if member.isfile():
+        return member
+    start = posixpath.dirname(member.name) if member.issym() else ""
+    target = posixpath.normpath(posixpath.join(start, member.linkname))
+    if target not in files:
+        raise DamagedFile(
+            f"{member.name!r} in {path} is a link to {target!r}, which is no file of the shard; "
+            "pack it again with tar --dereference"
+        )
+    return files[target]
