@@ -88,7 +88,7 @@ setup(
         'numpy>=1.22,<1.24; python_version < "3.12"',
         'numpy>=1.26,<2; python_version >= "3.12"',
         "numba>=0.58",
-        "charset-normalizer>=3",
+        "charset-normalizer>=3.3",  # the first that knows the Thai code page
         "cloudpickle>=2",
         "isal>=1.6",
         "pillow>=9.1",

@@ -1,4 +1,4 @@
-"""Turn the label cells of a list into floats: numbers as float32 holds them, names as classes."""
+"""Turn the label cells of a list into floats: numbers as they are, names as classes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterable, Sequence
 
 import numpy as np
 
+from batchload.datasets import images
 from batchload.formats.recordio import DamagedFile
 
 NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.I)
@@ -23,16 +24,19 @@ _NO_NAME = re.compile(
 _CLASSES = "or list the names of the classes with classes="
 _ONE_COLUMN = "choose a column with label_columns=, "
 _MOST_ROUNDING = 0.01
+_FILE_ENDS = (*images.EXTENSIONS, *".gif .npy .npz .mat .nii .gz .dcm .xml .json .txt".split())
+_TAG = re.compile(r"""[^\s,;|+/&'"()\[\]{}]+""")
 
 
 class Labels:
     """Collects the cells of each row. A text is checked once, however often it occurs.
 
-    `about` puts a remark into a message on the line or entry of some number.
+    `about` puts a remark into a message on the line or entry of some number. `exists` says
+    whether a text names a file.
     """
 
-    def __init__(self, about: Callable[[int, str], str]) -> None:
-        self._about = about
+    def __init__(self, about: Callable[[int, str], str], exists: Callable[[str], bool]) -> None:
+        self._about, self._exists = about, exists
         self._code_of: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._codes, self._ends, self._numbers = (array.array("q") for _ in range(3))
 
@@ -56,35 +60,48 @@ class Labels:
             classes = self._names(texts)
         values = self._floats(texts) if classes is None else self._positions(texts, classes)
         singles = values.tolist()
-        flat = values[np.frombuffer(self._codes, np.int64)]
+        flat = values.astype(np.float32)[np.frombuffer(self._codes, np.int64)]
         rows = [
             singles[self._codes[start]] if end - start == 1 else flat[start:end]
             for start, end in zip(itertools.chain([0], self._ends), self._ends)
         ]
         return rows, list(classes or ())
 
+    @property
+    def _has_several(self) -> bool:
+        return len(self._codes) > len(self._ends)
+
     def _floats(self, texts: list[str]) -> np.ndarray:
+        """Rounded to float32, as in a record file. Whole numbers may be ids, and stay exact."""
         exact = np.fromiter(map(float, texts), np.float64, len(texts))
         with np.errstate(all="ignore"):
-            values = exact.astype(np.float32)
-            is_changed = (abs(values - exact) >= _MOST_ROUNDING) | (abs(exact) >= 2**53)
-        is_changed |= (values == 0) & (exact != 0)
-        for code in np.flatnonzero(is_changed):
+            rounded = exact.astype(np.float32)
+            is_whole = exact == np.floor(exact)
+            is_lost = (abs(exact) >= 2**53) | (is_whole & (rounded != exact) & self._has_several)
+            is_changed = (abs(rounded - exact) >= _MOST_ROUNDING) | ((rounded == 0) & (exact != 0))
+        for code in np.flatnonzero(is_lost):
             if "inf" not in texts[code].lower():
-                remark = (
-                    f"float32 cannot hold the label {texts[code][:40]}, which becomes "
-                    f"{float(values[code])!r}; scale such labels, or if they are ids, pass them "
-                    "as classes="
+                raise self._fault(
+                    code,
+                    f"float32 cannot hold the label {texts[code][:40]}; scale such labels, "
+                    f"{_ONE_COLUMN * self._has_several}or if they are ids, list them with classes=",
                 )
-                warnings.warn(self._about(self._number_of(code), remark), stacklevel=5)
-                break
-        return values
+        for code in np.flatnonzero(is_changed & ~is_whole)[:1]:
+            remark = f"float32 rounds the label {texts[code][:40]} to {float(rounded[code])!r}"
+            warnings.warn(self._about(self._number_of(code), remark), stacklevel=5)
+        return np.where(is_whole, exact, rounded)
 
     def _names(self, texts: list[str]) -> list[str]:
         is_name = [not NUMBER.fullmatch(text) for text in texts]
-        has_several = len(self._codes) > len(self._ends)
+        are_files = all(map(self._exists, texts))
         spellings: dict[str, str] = {}
         for code, text in enumerate(texts):
+            if are_files or text.lower().endswith(_FILE_ENDS):
+                raise self._fault(
+                    code,
+                    f"the label {text[-60:]!r} names a file, such as a mask, and no class; "
+                    f"read such files in a dataset of your own, {_ONE_COLUMN}{_CLASSES}",
+                )
             if is_name[code] and _NO_NAME.search(text):
                 raise self._fault(
                     code,
@@ -95,7 +112,7 @@ class Labels:
                 raise self._fault(
                     code,
                     f"the labels mix numbers and names, such as {texts[0][:40]!r} and "
-                    f"{text[:40]!r}; correct that, {_ONE_COLUMN * has_several}{_CLASSES}",
+                    f"{text[:40]!r}; correct that, {_ONE_COLUMN * self._has_several}{_CLASSES}",
                 )
             key = unicodedata.normalize("NFKC", text).casefold().rstrip(".,;")
             if spellings.setdefault(key, text) != text:
@@ -104,8 +121,15 @@ class Labels:
                     f"{text[:40]!r} and {spellings[key][:40]!r} may be one class or two; spell "
                     f"them alike, {_CLASSES}",
                 )
-        if has_several:
+        if self._has_several:
             raise self._fault(0, f"several columns hold names; {_ONE_COLUMN}{_CLASSES}")
+        for code in _with_tags(texts)[:1]:
+            raise self._fault(
+                code,
+                f"the label {texts[code][:80]!r} seems to be several tags, and each combination "
+                "would be a class. Give each tag a column of 0 and 1, and choose those with "
+                "label_columns=; or if each cell is one class, list them with classes=",
+            )
         return sorted(set(texts))
 
     def _positions(self, texts: list[str], classes: Sequence[str]) -> np.ndarray:
@@ -128,6 +152,34 @@ class Labels:
 
 def _normal(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
+
+
+def _with_tags(texts: list[str]) -> list[int]:
+    """Those that the other texts show to be several tags, and not one name of several words."""
+    words = [tuple(_TAG.findall(text)) for text in texts]
+    orders = collections.Counter(
+        map(frozenset, {each for each in words if len(set(each)) == len(each)})
+    )
+    barred = [{part.strip() for part in re.split("[|;]", text)} for text in texts]
+    uses = collections.Counter(part for parts in barred for part in parts)
+
+    def is_made_of_others(code: int) -> bool:
+        own = frozenset(words[code])
+        return sum(own - {x} in orders for x in own) > 1 or all(
+            frozenset([x]) in orders for x in own
+        )
+
+    several = [code for code, each in enumerate(words) if len(set(each)) > 1]
+    combined = set(filter(is_made_of_others, several))
+    # Between spaces, one such name is chance: "baseball bat" beside "baseball" and "bat".
+    is_the_rule = len(combined) >= max(len(several) / 2, 2)
+    return [
+        code
+        for code in several
+        if orders[frozenset(words[code])] > 1
+        or (len(barred[code]) > 1 and any(uses[part] > 1 for part in barred[code]))
+        or (code in combined and (is_the_rule or texts[code] != " ".join(words[code])))
+    ]
 
 
 def _with_decimal_points(texts: list[str]) -> list[str]:

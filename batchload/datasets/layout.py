@@ -19,6 +19,7 @@ from batchload.formats.recordio import DamagedFile
 Column = Union[str, int]
 
 _DELIMITERS = "\t;,|"
+_CELL = re.compile(r'[^\s;,|"]+')
 # Column names, in lower case and with nothing but letters and digits. The best come first.
 _PATH_NAMES = (
     "(image|img|file|rel)?path|(image|img)?(file|f)(name)?|(image|img)(name|id)?",
@@ -104,8 +105,18 @@ def find(
     return Layout(delimiter, start, header, example, width, path, labels, guessed)
 
 
+def is_numbered(names: list[str]) -> bool:
+    """Whether this is pandas' header for columns without names: 0, 1, ..., after any index."""
+    keys = list(itertools.dropwhile(("", "unnamed0", "index").__contains__, map(_key, names)))
+    return len(names) > 1 and bool(keys) and keys == list(map(str, range(len(keys))))
+
+
 def _example(text: Text, head: list[Line], files: Files) -> tuple[Line, str]:
     lines = [line for line in head if not line[1].lstrip().startswith("#")]
+    # Between ids, "0,1" is a row if there is an image 0 that no other line names.
+    firsts = [_CELL.findall(line)[:1] for _, line in lines]
+    if not files.exists("0") or firsts.count(["0"]) > 1:
+        lines = [x for at, x in enumerate(lines) if at or not is_numbered(_CELL.findall(x[1]))]
     # The delimiter that splits most lines comes first. Spaces are in names too, and come last.
     delimiters = sorted(
         _DELIMITERS, key=lambda each: -sum(len(cells.split(x, each, files)) > 1 for _, x in lines)
@@ -145,6 +156,8 @@ def _header(
         for spelling in dict.fromkeys((line, line.lstrip("# "))):
             names = cells.split(spelling, delimiter, files)
             keys = list(map(_key, names))
+            if is_numbered(names) and len(example) - len(names) in (0, delimiter == " "):
+                return number, [""] * (len(example) - len(names)) + names
             if any(map(files.is_named_by, filter(None, names))):
                 continue
             known = [
@@ -187,12 +200,12 @@ def _labels_by_name(
     text: Text, header_at: int, keys: list[str], path: int, others: list[int]
 ) -> list[int]:
     named = _named(keys, others, _LABEL_NAMES)
-    is_numbered = all(keys[at][-1:].isdigit() for at in named)
-    if len(named) == 1 or (named and is_numbered):
+    if len(named) == 1 or (named and all(keys[at][-1:].isdigit() for at in named)):
         return named
     rest = [at for at in others if not re.fullmatch(_INDEX_NAME, keys[at])]
     is_lst = keys[0] in ("index", "idx") and path == len(keys) - 1
-    if len(rest) == 1 or (rest and is_lst and not named):
+    follow_path = is_numbered(keys) and all(at > path for at in rest)
+    if len(rest) == 1 or (rest and (follow_path or is_lst) and not named):
         return rest
     raise text.fault(header_at, "say which of these columns hold labels with label_columns=")
 

@@ -18,6 +18,7 @@ from batchload.datasets.layout import Column, Layout
 from batchload.datasets.tables import Text
 
 _HEAD_LINES = 1000  # in which the first image must be named
+_COMMENT = re.compile(r"#(?!N/A\b|NAME\?|[A-Z/0]+!)")  # but not a spreadsheet's error, like #REF!
 
 
 def from_text(
@@ -27,11 +28,11 @@ def from_text(
     label_columns: Sequence[Column] | None = None,
     classes: Sequence[str] | None = None,
 ) -> tuple[list[tuple[str, Any]], list[str]]:
-    labels = Labels(text.about)
+    labels = Labels(text.about, files.exists)
     is_plain = not files.suffix and all(x is None for x in (path_column, label_columns, classes))
     first = next(_lines(text, files, 0), (0, ""))
     found = None
-    if not (is_plain and cells.lst_row(first[1], files)):
+    if not (is_plain and cells.lst_row(first[1], files)) or layout.is_numbered(first[1].split()):
         head = list(itertools.islice(text, _HEAD_LINES))
         found = layout.find(text, head, files, path_column, label_columns)
         if is_plain and not found.header and cells.lst_row(found.example[1], files):
@@ -52,7 +53,7 @@ def from_entries(
     def about(number: int, remark: str) -> str:
         return f"entry {number} of imglist is {reprlib.repr(listed[number])}: {remark}"
 
-    paths, labels, is_path_first = [], Labels(about), None
+    paths, labels, is_path_first = [], Labels(about, files.exists), None
     for number, entry in enumerate(listed):
         if isinstance(entry, str) or not isinstance(entry, Iterable) or not (entry := list(entry)):
             raise ValueError(about(number, "not a pair of a path and a label"))
@@ -89,7 +90,7 @@ def _lines(text: Text, files: Files, start: int) -> Iterator[Line]:
 
 def _is_comment(line: str, files: Files) -> bool:
     starts = (line[: end.start()] for end in re.finditer(r"[\s,;|]", line))
-    return line[0] == "#" and not any(map(files.exists, starts))
+    return bool(_COMMENT.match(line)) and not any(map(files.exists, starts))
 
 
 def _lst(text: Text, first: Line, files: Files, labels: Labels) -> list[str]:

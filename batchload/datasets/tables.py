@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import locale
 import math
@@ -55,9 +56,10 @@ class Text:
 
 
 def _encoding_of(content: bytes) -> str:
-    # File names look like noise, so only validity is judged, and not a sample of the text. Latin-1
-    # stands for Windows-1252 with its five undefined bytes, and so something always matches.
-    allowed = ["utf_8", "utf_16", locale.getpreferredencoding(False), "cp1252", "latin_1"]
+    # File names look like noise, so only validity is judged, and not a sample of the text. Almost
+    # anything is valid in a code page, so only one is offered. Latin-1 matches what is left.
+    local = codecs.lookup(locale.getpreferredencoding(False)).name
+    allowed = ["utf_8", "utf_16", "cp1252" if local in ("utf-8", "ascii") else local, "latin_1"]
     return charset_normalizer.from_bytes(
         content,
         steps=1,

@@ -63,6 +63,16 @@ def pairs(dataset):
         "dog a.jpg\ncat b.jpg\n",
         'a.jpg "big dog"\nb.jpg "big cat"\n',
         "a.jpg, True\nb.jpg, False\n",
+        "0,1\na.jpg,1\nb.jpg,0\n",
+        "0,1\n1,a.jpg\n0,b.jpg\n",
+        ",0,1\n0,a.jpg,1\n1,b.jpg,0\n",
+        ",0,1\n0,1,a.jpg\n1,0,b.jpg\n",
+        ",Unnamed: 0,0,1\n0,0,a.jpg,1\n1,1,b.jpg,0\n",
+        ",0\na.jpg,1\nb.jpg,0\n",
+        "0 1\na.jpg 1\nb.jpg 0\n",
+        " 0 1\n0 a.jpg 1\n1 b.jpg 0\n",
+        "\t0\t1\n0\t1\ta.jpg\n1\t0\tb.jpg\n",
+        '"0";"1"\n"a.jpg";"dog"\n"b.jpg";"cat"\n',
     ],
 )
 def test_forms(read, text):
@@ -76,6 +86,8 @@ def test_forms(read, text):
     ("text", "options", "expected"),
     [
         ("2 my cat.jpg 3\n#1.jpg 4\n", {}, [("2 my cat.jpg", 3), ("#1.jpg", 4)]),
+        (",0,1,2\n0,a.jpg,3,4\n", {}, [("a.jpg", [3, 4])]),
+        ("0,1\n007,3\n1,4\n", {"suffix": ".png"}, [("007.png", 3), ("1.png", 4)]),
         ("x,y.jpg 3\n", {}, [("x,y.jpg", 3)]),
         ("0 3 2 my cat.jpg\n", {}, [("2 my cat.jpg", 3)]),
         ('"x,y.jpg",3\n', {}, [("x,y.jpg", 3)]),
@@ -127,6 +139,8 @@ def test_columns(read, text, options, expected):
         ("0\ta.jpg\n1\tb.jpg\n", 1, "an index or a label"),
         ("1,0,a.jpg\n1,1,b.jpg\n", 1, "an index or a label"),
         ("file,width,age\na.jpg,1,2\n", 1, "label_columns="),
+        ("0\t1\t2\n3\t1\ta.jpg\n", 1, "label_columns="),
+        ("path,label\na.jpg,1\n#N/A,2\n", 3, "names no image"),
         ("path,x,y\na.jpg,1,2\n", 1, "label_columns="),
         ("a.jpg\tn01\t0\t32\n", 1, "label_columns="),
         ("0\t1\t\t3\ta.jpg\n1\t2\t\t4\tb.jpg\n", 1, "blank"),
@@ -138,6 +152,10 @@ def test_columns(read, text, options, expected):
         ("a.jpg;1,234\n", 1, "plain number"),
         ("a.jpg;0,5\nb.jpg;1.234\n", 1, "plain number"),
         ("a.jpg,16 0\nb.jpg,7 1\n", 1, "plain number"),
+        ("image,mask\na.jpg,b.jpg\n", 2, "'b.jpg' names a file.*label_columns="),
+        ("image,label\na.jpg,none\nb.jpg,masks/b.npy\n", 3, "names a file.*classes="),
+        ("path,depth\na.jpg,list\n", 2, "names a file"),
+        ("a.jpg,16777217,1\n", 1, "float32 cannot hold the label 16777217.*label_columns="),
         ("a.jpg,cat,train\n", 1, "several columns hold names"),
     ],
 )
@@ -145,6 +163,13 @@ def test_what_is_blank_or_ambiguous_shows_its_line(read, text, line, cause):
     with pytest.raises(DamagedFile, match=f"line {line} of .*{cause}") as caught:
         read(text)
     assert repr(text.split("\n")[line - 1]) in str(caught.value)
+
+
+def test_ids_from_0_are_told_from_pandas_header(read, tmp_path):
+    (tmp_path / "0.png").write_bytes(encoded(picture(4, 4)))
+    options = {"suffix": ".png", "path_column": 0}
+    assert pairs(read("0,1\n007,3\n", **options)) == [("0.png", 1), ("007.png", 3)]
+    assert pairs(read("0,1\n0,5\n007,3\n", **options)) == [("0.png", 5), ("007.png", 3)]
 
 
 def test_a_row_of_totals_below_ids_is_pointed_out(read):
@@ -180,9 +205,70 @@ def test_labels_at_the_limits_of_float32(read, form):
         warnings.simplefilter("error")
         for label in ("nan", "NaN", "-inf", "0.1", "0.123456789012", "16777216"):
             np.testing.assert_equal(read(form.format(label)).items[0][1], float(np.float32(label)))
-    for label in ("16777217", "1e39", "1e-50", "1e400", "8388608.5", str(2**53 + 1)):
-        with pytest.warns(UserWarning, match=f"line . of .*float32 cannot hold the label {label}"):
+        for label in ("16777217", "-20000001.000000", str(2**53 - 1)):
+            ((_, labels),) = DataLoader(read(form.format(label)), 1)
+            assert labels.asnumpy().tolist() == [float(label)]
+    for label in ("1e39", "1e400", str(2**53 + 1)):
+        with pytest.raises(DamagedFile, match=f"float32 cannot hold the label {label}.*classes="):
             read(form.format(label))
+    for label in ("1e-50", "8388608.5"):
+        with pytest.warns(UserWarning, match=f"line . of .*float32 rounds the label {label}"):
+            read(form.format(label))
+
+
+def with_labels(cells):
+    return "image,labels\n" + "".join(f'a.jpg,"{cell}"\n' for cell in cells)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["rot", "mould spots", "spots mould"],
+        ["rot", "mould, spots", "spots, mould"],
+        ["rot", "leaf spot|rot"],
+        ["rust", "rot;mould", "mould;spots"],
+        ["rot", "rot,mould", "mould"],
+        ["['rot']", "['rot', 'mould']", "['mould']"],
+        ["scab", "rust scab", "rust", "complex", "rust complex"],
+        ["fog", "clear primary road water", "clear primary road", "clear road water", "clear road",
+         "clear primary", "clear water"],
+    ],
+    ids=str,
+)  # fmt: skip
+def test_tags_are_not_taken_for_classes(read, cells):
+    with pytest.raises(DamagedFile, match=r"line 3 .*several tags.*label_columns=") as caught:
+        read(with_labels(cells))
+    assert repr(cells[1]) in str(caught.value)
+    assert read(with_labels(cells), classes=cells).synsets == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["golden retriever", "labrador retriever", "retriever"],
+        ["baseball", "bat", "baseball bat", "hot dog", "dog"],
+        ["red car", "red van", "blue car", "blue van"],
+        ["maillot", "maillot, tank suit", "missile", "projectile, missile"],
+        ["T-shirt/top", "Shirt", "St. Bernard", "001.Black_footed_Albatross", "Bora Bora", "Bora"],
+    ],
+    ids=str,
+)
+def test_names_of_several_words_are_classes(read, cells):
+    assert read(with_labels(cells)).synsets == sorted(cells)
+
+
+@pytest.mark.parametrize(
+    ("code_page", "name"),
+    [
+        *zip(["cp1250", "cp1251", "cp1252", "cp1253"], ["żółw", "кошка", "œuf", "γάτα"]),
+        *zip(["cp1254", "cp1255", "cp1256", "cp1257"], ["kuş", "חתול", "قطة", "katė"]),
+        *zip(["cp874", "cp932", "cp936", "cp949", "cp950"], ["แมว", "猫", "飞机", "고양이", "貓"]),
+    ],
+)
+def test_the_locales_code_page_is_read(read, monkeypatch, code_page, name):
+    monkeypatch.setattr(locale, "getpreferredencoding", lambda _: code_page)
+    for encoding in (code_page, "utf-8", "utf-16"):
+        assert read(f"a.jpg,{name}\n".encode(encoding)).synsets == [name]
 
 
 def test_encodings(read, monkeypatch):
@@ -227,8 +313,9 @@ def test_entries_in_either_order(tmp_path):
                 assert listed(entries) == [("a.jpg", expected)]
     assert (listed([]), listed([["a.jpg"]])) == ([], [("a.jpg", [])])
     assert listed([("007", 1)], suffix=".png") == [("007.png", 1)]
-    with pytest.warns(UserWarning, match="entry 0 .*cannot hold"):
-        listed([("a.jpg", 2**24 + 1)])
+    assert listed([("a.jpg", 2**24 + 1)]) == [("a.jpg", 2**24 + 1)]
+    with pytest.raises(DamagedFile, match=r"entry 0 .*cannot hold"):
+        listed([("a.jpg", 2**24 + 1, 0)])
     for entries in ([("a.jpg", 1), (1, "b.jpg")], [("cat", "dog")], ["a.jpg"], [(1, 2)]):
         with pytest.raises(ValueError, match=f"entry {len(entries) - 1} of imglist"):
             listed(entries)
