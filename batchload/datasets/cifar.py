@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import pathlib
 import re
 
@@ -13,6 +14,7 @@ from batchload.datasets import files, pickles
 from batchload.datasets.files import File
 
 _PIXELS = 3 * 32 * 32
+_RECORDS_OF_FILE = 10_000  # in each of CIFAR-10's own
 _FORMS = "the files of CIFAR's binary or Python version, also in a .tar, .tar.gz or .zip"
 
 
@@ -62,7 +64,10 @@ class CIFAR10(vision.CIFAR10, files.LocalDataset):
         while not (chosen := _chosen(there, names)) and archives:
             there += files.unpacked(archives.pop(0), "|".join(names).replace(".bin", r"(\.bin)?"))
         if chosen:
-            pixels, labels = map(np.concatenate, zip(*map(self._read, chosen)))
+            parts = list(map(self._read, chosen))
+            if chosen[0].name.endswith(".bin") and self._classes == (10,):
+                self._check_lengths(chosen, [len(labels) for _, labels in parts], there)
+            pixels, labels = map(np.concatenate, zip(*parts))
             images = pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             self._data, self._label = files.as_fields(images, labels)
             return
@@ -78,6 +83,20 @@ class CIFAR10(vision.CIFAR10, files.LocalDataset):
         similar = files.resembling(root, there, like)
         similar += [file.path for file in there if file.name in ("train", "test")]
         files.download_missing(super()._get_data, root, missing, similar, hashes, _FORMS)
+
+    def _check_lengths(self, chosen: list[File], counts: list[int], there: list[File]) -> None:
+        """A binary file that was cut between two records shows it only beside the others."""
+        siblings = counts
+        if not self._train and counts != [_RECORDS_OF_FILE]:
+            others = [file for file in there if re.fullmatch(r"data_batch_\d\.bin", file.name)]
+            siblings = [len(file.read()) // (1 + _PIXELS) for file in others] or counts
+        usual, agreeing = collections.Counter(siblings).most_common(1)[0]
+        # In a set of your own, the test file may have any length.
+        if (usual == _RECORDS_OF_FILE and agreeing > 1) or (self._train and agreeing == 4):
+            for file, count in zip(chosen, counts):
+                if count != usual:
+                    cause = f"has {count:,} records, and its sibling files {usual:,} each"
+                    raise files.unreadable(file, f"is truncated, or of another set: it {cause}")
 
     def _read(self, file: File) -> tuple[np.ndarray, np.ndarray]:
         read = self._read_binary if file.name.endswith(".bin") else self._read_python

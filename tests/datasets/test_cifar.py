@@ -217,3 +217,31 @@ def test_both_cifars_can_be_downloaded_to_one_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("mxnet.gluon.data.vision.datasets.download", download)
     with pytest.raises(OSError, match="the download failed"):
         datasets.CIFAR100(tmp_path)
+
+
+def write_blank(folder, counts):
+    for name, count in zip(cifar10_contents(), counts):
+        with open(folder / name, "wb") as file:
+            file.truncate(3073 * count)
+
+
+@pytest.mark.parametrize(
+    ("counts", "train", "name"),
+    [
+        ([4, 4, 3, 4, 4, 4], True, "data_batch_3"),
+        ([1, 4, 4, 4, 4, 4], True, "data_batch_1"),
+        ([10_000, 7, 10_000, 9, 10_000, 1], True, "data_batch_2"),
+        ([10_000] * 5 + [9], False, "test_batch"),
+    ],
+)
+def test_a_cut_between_records_shows_beside_the_other_files(tmp_path, counts, train, name):
+    write_blank(tmp_path, counts)
+    with pytest.raises(ValueError, match=f"{name}.bin is truncated.*sibling files"):
+        datasets.CIFAR10(tmp_path, train)
+
+
+@pytest.mark.parametrize("counts", [[3, 3, 3, 2, 2, 1], [4, 4, 4, 4, 4, 2]])
+def test_a_subset_may_have_files_of_other_lengths(tmp_path, counts):
+    write_blank(tmp_path, counts)
+    lengths = [len(datasets.CIFAR10(tmp_path, train)) for train in (True, False)]
+    assert lengths == [sum(counts[:5]), counts[5]]
