@@ -19,6 +19,9 @@ _NOT_PLAIN = frozenset({0x00, 0x01, *range(0xD0, SCAN + 1), 0xFF})
 _TO_FRAME, _TO_EXIF = _NOT_PLAIN | FRAMES, _NOT_PLAIN | {APP1}
 # Colour is stored in blocks of up to 16 rows, and a row's colour also depends on the next block.
 _ROW_MARGIN = 16
+# Where a progressive file lacks fine detail, libjpeg makes it up from two more rows of blocks.
+_PROGRESSIVE_MARGIN_BLOCKS = 4
+_LOSSLESS_FRAMES = (0xC3, 0xC7, 0xCB, 0xCF)
 
 
 class Jpeg:
@@ -50,7 +53,11 @@ class Jpeg:
             pixels = simplejpeg.decode_jpeg(
                 self.data, colours, buffer=None if colours == "CMYK" else buffer
             )
-        except ValueError:
+        except ValueError as error:
+            if self.data[self._frame + 1] in _LOSSLESS_FRAMES:
+                raise DamagedFile(
+                    f"the JPEG is lossless, a kind that is not supported ({error}); save it as PNG"
+                ) from None
             pixels, self.doubt = jpeg_repair.decode(
                 bytes(self.data), colours, (self.width, self.height)
             )
@@ -62,10 +69,15 @@ class Jpeg:
 
     def decode_down_to(self, bottom: int, is_grey: bool) -> np.ndarray:
         """At least these rows of a file that is known to be sound."""
-        if bottom + _ROW_MARGIN < self.height and self.components != 4:
+        frame, height = self._frame, bottom + _ROW_MARGIN
+        if self.data[frame + 1] in jpeg_repair.PROGRESSIVE_FRAMES:
+            samplings = self.data[frame + 11 : frame + 10 + 3 * self.components : 3]
+            block = 8 * max(each & 0xF for each in samplings)
+            height = (bottom // block + _PROGRESSIVE_MARGIN_BLOCKS) * block
+        if height < self.height and self.components != 4:
             # Told that the image ends earlier, the decoder passes over the rest of each scan.
             data = bytearray(self.data)
-            struct.pack_into(">H", data, self._frame + 5, bottom + _ROW_MARGIN)
+            struct.pack_into(">H", data, frame + 5, height)
             with contextlib.suppress(ValueError):
                 return simplejpeg.decode_jpeg(data, "GRAY" if is_grey else "RGB", strict=False)
         return self.decode(is_grey)

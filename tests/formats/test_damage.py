@@ -274,3 +274,11 @@ def test_any_bytes_give_a_table_or_an_error(tmp_path_factory, data):
         assert (datasets.tables.read_offsets(str(path)) >= 0).all()
     with contextlib.suppress(DamagedFile):
         assert all(isinstance(name, str) for name, _ in datasets.ImageListDataset(path).items)
+
+
+def test_a_lossless_jpeg_is_called_so():
+    frame = b"\xff\xc3\0\x0b\x10\0\1\0\1\1\1\x11\0"  # one grey pixel of 16 bits
+    codes = b"\xff\xc4\0\x14\0\1" + bytes(16)
+    scan = b"\xff\xda\0\x08\1\1\0\1\0\0\x7f"
+    with pytest.raises(DamagedFile, match=r"the JPEG is lossless.*save it as PNG"):
+        Encoded(b"\xff\xd8" + frame + codes + scan + b"\xff\xd9", Decoding()).decode()

@@ -104,7 +104,7 @@ def test_an_optimised_table_that_lacks_the_new_difference():
     [
         ({"subsampling": 0}, (64, 96, 96, 120), (64, 96, 96, 120)),
         ({"subsampling": 2, "restart_marker_blocks": 4}, (64, 96, 96, 128), (64, 96, 96, 128)),
-        ({"progressive": True}, (0, 200, 0, 240), (0, 106, 0, 240)),
+        ({"progressive": True}, (0, 200, 0, 240), (0, 144, 0, 240)),
     ],
 )
 def test_what_lies_around_the_region_is_left_out(options, first, later):
@@ -216,3 +216,17 @@ def test_the_kernel_stays_in_its_memory_whatever_the_file_and_the_entries(seed):
         for at in rng.randint(8, len(entries), 3) if len(entries) > 8 else ():
             entries[at] = rng.randint(256)
         spliced(data, bytes(entries), np.sort(rng.randint(0, 40, (2, 2))).ravel().tolist())
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("components", [rb"[\x02\x03]", rb"[\x01-\x03]"])
+def test_a_progressive_file_without_its_fine_scans(subsampling, components):
+    """libjpeg smooths such blocks, from two rows of blocks on either side."""
+    coarse = np.random.RandomState(0).randint(0, 256, (20, 6, 3), np.uint8)
+    image = Image.fromarray(coarse).resize((48, 163))
+    scans = rb"(?s)\xff\xda\x00\x08\x01" + components + rb"....(?:[^\xff]|\xff\x00)*"
+    data = re.sub(scans, b"", encoded(image, progressive=True, subsampling=subsampling)) + TRAILER
+    whole, index = Encoded(data, Decoding()).decode(), SeekIndex(1, 10**6)
+    for bottom in range(1, 135):
+        part = decoded(Encoded(data, Decoding()), [0, bottom, 0, 48], index)
+        assert_same(part[:bottom], whole[:bottom])
