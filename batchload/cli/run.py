@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--explain", action="store_true", help="say how each loader runs, after its first batch")
     add("--seed", type=int, metavar="N", help="seed=N for the first loader, N+1 for the next, ...")
     add("--cache", metavar="SIZE", help="cache=SIZE for each loader, such as 4GB")
+    add("--on-error", choices=("raise", "skip"), help="skip: every loader leaves bad samples out")
     add("--profile", action="store_true", help="report where each step's time went")
     add("--stock", action="store_true", help="keep Gluon's own loader")
     # One list, since argparse would drop a "--" that follows a positional argument.
@@ -40,8 +41,13 @@ def main(options: argparse.Namespace) -> int:
     argv = options.argv[1:] if options.argv[:1] == ["--"] else options.argv
     if not argv:
         return _refuse("name the script to run, as in: batchload run train.py")
-    if options.stock and (options.explain or (options.seed, options.cache) != (None, None)):
-        return _refuse("Gluon's loader has no --explain, --seed or --cache; leave --stock out")
+    skips = options.on_error == "skip"
+    if options.stock and (
+        options.explain or skips or (options.seed, options.cache) != (None, None)
+    ):
+        return _refuse(
+            "Gluon's loader has no --explain, --seed, --cache or --on-error; leave --stock out"
+        )
     try:
         cache = None if options.cache is None else bytes_in(options.cache, "--cache")
         start = _module(argv[0]) if options.is_module else _script(argv[0])
@@ -49,7 +55,7 @@ def main(options: argparse.Namespace) -> int:
         return _refuse(str(error))
     except OSError as error:
         return _refuse(f"can't open file {argv[0]!r}: {error.strerror}")
-    script.options = script.ScriptOptions(options.seed, cache, options.explain)
+    script.options = script.ScriptOptions(options.seed, cache, options.explain, skips)
     # Both wait for the script to import MXNet, since it may first set MXNet's variables.
     if not options.stock:
         batchload.install()

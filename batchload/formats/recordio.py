@@ -21,6 +21,7 @@ _MAGIC = struct.pack("<I", 0xCED7230A)
 _PART_HEADER = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _IMAGE_HEADER = struct.Struct("<If16x")  # the number of labels, a single label, two ids
+_SEARCH_BYTES = 2**20
 
 READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _seeking = threading.Lock()
@@ -61,15 +62,23 @@ class RecordFile:
         parts = [self._read(start, length) for start, length in self._parts(offset, size)]
         return _MAGIC.join(parts)
 
-    def offsets(self) -> np.ndarray:
-        """Where each record begins, found by walking the file."""
+    def offsets(self, passes_damage: bool = False) -> np.ndarray:
+        """Where each record begins, found by walking the file.
+
+        With `passes_damage`, a damaged stretch counts as one record, which reading then reports.
+        """
 
         def walk(size: int) -> Iterator[int]:
             offset = 0
             while offset < size:
                 yield offset
-                *_, (start, length) = self._parts(offset, size)
-                offset = start + length + -length % 4
+                try:
+                    *_, (start, length) = self._parts(offset, size)
+                    offset = start + length + -length % 4
+                except DamagedFile:
+                    if not passes_damage:
+                        raise
+                    offset = self._next_magic(offset + len(_MAGIC), size)
 
         return np.fromiter(walk(self.status().st_size), np.int64)
 
@@ -88,6 +97,14 @@ class RecordFile:
             return magic != _MAGIC or word != _IMAGE_HEADER.size + 4 * count
 
         return np.fromiter(map(has_image, map(int, offsets)), bool, len(offsets))
+
+    def _next_magic(self, start: int, size: int) -> int:
+        for offset in range(start, size, _SEARCH_BYTES):
+            block = read_at(self.descriptor, _SEARCH_BYTES, offset)
+            found = np.flatnonzero(np.frombuffer(block, "S4", len(block) // 4) == _MAGIC)
+            if len(found):
+                return offset + 4 * int(found[0])
+        return size
 
     def _parts(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
         if not 0 <= offset < size:

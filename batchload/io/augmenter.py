@@ -59,9 +59,12 @@ class _Warp(_Stage):
     def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, ...]:
         given, (height, width) = self._options, map(_f, shape[:2])
         shear = _f(rng.uniform(-given.max_shear_ratio, given.max_shear_ratio))
-        spread = range(-given.max_rotate_angle, given.max_rotate_angle + 1)
-        angles = np.array(given.rotate_list or ([given.rotate] if given.rotate > 0 else spread))
-        angle = angles[rng.integers(0, len(angles))] / 180 * np.pi
+        angles = given.rotate_list or ([given.rotate] if given.rotate > 0 else [])
+        if angles:
+            degrees = np.array(angles)[rng.integers(0, len(angles))]
+        else:
+            degrees = rng.integers(-given.max_rotate_angle, given.max_rotate_angle + 1)
+        angle = degrees / 180 * np.pi
         cosine, sine = _f(np.cos(angle)), _f(np.sin(angle))
         scale = _f(rng.uniform(given.min_random_scale, given.max_random_scale))
         ratio = _f(rng.uniform(*((1, 1) if given.random_resized_crop else given.ratios)))

@@ -16,7 +16,7 @@ _DTYPES = ("float32", "uint8", "int8")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _AT_LEAST = {
     **dict.fromkeys("batch_size label_width num_parts preprocess_threads".split(), 1),
-    **dict.fromkeys("part_index max_rotate_angle min_random_area min_img_size".split(), 0),
+    **dict.fromkeys("part_index max_errors min_random_area min_img_size".split(), 0),
     "max_img_size": 1,
 }
 _NOT_WITH_RESIZED_CROP = "rand_crop min_crop_size max_crop_size min_random_scale max_random_scale"
@@ -51,8 +51,10 @@ class Options(NamedTuple):
     prefetch_buffer: int = 4
     ctx: str = "gpu"
     device_id: int = 0
-    cache: str = "auto"  # this and the next are batchload's own
+    cache: str = "auto"  # this and the next three are batchload's own
     seek_index: str = "1GB"
+    on_error: str = "raise"
+    max_errors: int = 100
     # Geometry
     aug_seq: str = "aug_default"
     resize: int = -1
@@ -156,6 +158,8 @@ def _value(name: str, value: Any, check: Arguments) -> Any:
         return tuple(check.whole(name, part, -(2**31)) for part in parts)
     if isinstance(default, int):
         return check.whole(name, value, _AT_LEAST.get(name, -(2**31)))
+    if name == "max_img_size" and text == "inf":
+        return float(text)
     return float(check.number(name, value, _AT_LEAST.get(name, -float("inf"))))
 
 
@@ -188,10 +192,13 @@ def _check(options: Options, check: Arguments) -> None:
     require(options.part_index < options.num_parts, "part_index", "less than num_parts")
     require(options.resize == -1 or options.resize > 0, "resize", "positive, or -1 for none")
     check.choice("dtype", options.dtype, _DTYPES)
+    check.choice("on_error", options.on_error, ("raise", "skip"))
     check.choice("ctx", options.ctx, ("gpu", "cpu"))
     check.interpolation(options.inter_method, "inter_method")
     holds = options.inter_method != op.NEAREST or not options.warps
     require(holds, "inter_method", "1 for rotation, shear, scale or aspect ratio")
+    holds = options.max_rotate_angle >= 0 or not options.warps
+    require(holds, "max_rotate_angle", "at least 0 for rotation, shear, scale or aspect ratio")
     for name in ("min_random_scale", "max_random_scale"):
         require(getattr(options, name) > 0, name, "positive")
     for name in options.changed(_COLOUR):

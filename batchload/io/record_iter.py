@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from typing import Any
 
 import mxnet as mx
@@ -11,10 +12,12 @@ import numpy as np
 
 from batchload.bridge import arrays, devices
 from batchload.common.arguments import Arguments
-from batchload.common.errors import InputError, shape_text
+from batchload.common.errors import shape_text
+from batchload.common.text import escaped
 from batchload.execution.executor import Executor
 from batchload.execution.feed import Feed
 from batchload.execution.settings import Settings
+from batchload.formats.recordio import DamagedFile
 from batchload.io.augmenter import augmenter
 from batchload.io.options import Lacking, Options, parsed
 from batchload.io.order import Pass
@@ -22,6 +25,8 @@ from batchload.io.records import Records
 from batchload.planning.declared import BatchTransformed
 from batchload.planning.explain import Explanation
 from batchload.planning.planner import plan_for
+from batchload.sampling.task import as_array
+from batchload.steps.batch import Batch, SampleError
 from batchload.steps.selection import Selection
 
 _MOST_AHEAD = 16  # batches, as in MXNet. Each thread works on one of its own.
@@ -41,11 +46,17 @@ class ImageRecordIter(mx.io.DataIter):
         A RAM budget for decoded images. By default 1 GB if `data_shape` is 128×128 or smaller.
     seek_index : int or str
         As for `batchload.DataLoader`, but None means the default. 0 turns it off.
+    on_error : {"raise", "skip"}
+        "skip" leaves damaged records out. Their batch is filled with repeats, which `pad` counts.
+    max_errors : int
+        How many records an epoch may skip before that is an error. By default 100.
 
     Attributes
     ----------
     provide_data, provide_label : list of DataDesc
         The name, shape and dtype of the images and of the labels.
+    errors : list of SampleError
+        The records that the latest epoch skipped, each with an ``index`` and an ``error``.
 
     Examples
     --------
@@ -74,6 +85,8 @@ class ImageRecordIter(mx.io.DataIter):
         self._begin(Pass(given, len(records)))
         # As in MXNet, a file or an option that cannot work fails now.
         self._is_peeked = self._advance()
+        if not self._is_peeked:  # every record was skipped
+            raise self.errors[0].error
         data, label = self.getdata(), self.getlabel()
         self.provide_data = [mx.io.DataDesc(given.data_name, data.shape, data.dtype)]
         self.provide_label = [mx.io.DataDesc(given.label_name, label.shape, label.dtype)]
@@ -100,7 +113,7 @@ class ImageRecordIter(mx.io.DataIter):
         return self._fields[1]
 
     def getpad(self) -> int:
-        return max(self._reached - self._pass.length, 0)
+        return self._pad
 
     def getindex(self) -> np.ndarray:
         return np.zeros(self.batch_size, np.uint64)  # MXNet's iterator never fills it in either
@@ -114,30 +127,64 @@ class ImageRecordIter(mx.io.DataIter):
         return Explanation(self._plan.lines(), self._executor.describe())
 
     def _begin(self, following: Pass) -> None:
-        self._pass, self._reached = following, 0
+        self._pass, self._reached, self._pad = following, 0, 0
+        self._skipped: list[SampleError] = []
         self._executor.expect(is_slow=self._plan.source.is_slow)
         self._feed = Feed(following.tasks(), self._executor)
         self._batches = iter(self._feed.take, None)
 
     def _advance(self) -> bool:
-        batch = next(self._batches, None)
-        if batch is None:
-            self._feed.stop()
-            return False
-        self._executor.finish(batch)
-        fields = [arrays.as_library(field, arrays.ArrayLibrary.LEGACY) for field in batch.result]
-        self._fields = devices.pinned(fields, self._options.device_id) if self._pins else fields
-        self._reached = batch.task.cursor_after
-        return True
+        self.errors = self._skipped  # only now, so that a reset leaves them to be looked at
+        for batch in self._batches:
+            self._executor.finish(batch)
+            if batch.failures:
+                self._report(list(batch.failures.values()))
+            own = np.count_nonzero(as_array(batch.task.positions) < self._pass.length)
+            if own:
+                self._fields, self._pad = self._delivered(batch), self.batch_size - own
+                self._reached = batch.task.cursor_after
+                return True
+        self._feed.stop()
+        return False
+
+    def _delivered(self, batch: Batch) -> list[Any]:
+        legacy, fields = arrays.ArrayLibrary.LEGACY, batch.result
+        if len(batch) < self.batch_size:  # a bound Module takes no other shape
+            rows = np.arange(self.batch_size) % len(batch)
+            fields = [arrays.copy_in(arrays.view(field)[rows], legacy) for field in fields]
+        fields = [arrays.as_library(field, legacy) for field in fields]
+        return devices.pinned(fields, self._options.device_id) if self._pins else fields
+
+    def _report(self, failures: list[SampleError]) -> None:
+        for failure in failures:
+            if any(failure.index == known.index for known in self.errors):  # it came again, to pad
+                continue
+            self.errors.append(failure)
+            reason = escaped(f"{type(failure.error).__name__}: {failure.error}")
+            if len(self.errors) > self._options.max_errors:
+                raise RuntimeError(
+                    f"more than max_errors={self._options.max_errors} records failed in this "
+                    f"epoch; see the iterator's errors, or raise the limit. The last was {reason}"
+                ) from failure.error
+            message = f"batchload skipped record {failure.index}: {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def require_gain(iterator: ImageRecordIter) -> None:
-    """Stop it and raise `Lacking`, if MXNet's iterator would be faster."""
+def in_place_of_mxnets(options: dict[str, Any]) -> ImageRecordIter:
+    """Raises `Lacking` where MXNet's iterator would be faster, or may take what ours refuses."""
+    try:
+        iterator = ImageRecordIter(**options)
+    except DamagedFile:
+        raise
+    except (ValueError, OSError) as error:
+        raise Lacking(f"batchload cannot run this iterator ({error})") from error
+    if iterator._options.on_error == "skip":  # which MXNet's cannot
+        return iterator
     records, size = iterator._records, iterator._options.data_shape
     try:
         shape = records.first_shape()
     except OSError:  # which its batch will report
-        return
+        return iterator
     needed = len(records) * math.prod(shape)
     if max(*shape, *size) < _SMALLEST_SIDE_TO_GAIN_UNCACHED and (iterator._cache or 0) < needed / 2:
         iterator._feed.stop()
@@ -145,6 +192,7 @@ def require_gain(iterator: ImageRecordIter) -> None:
             "batchload's ImageRecordIter is faster on such small images only if it caches them "
             f"(cache='{math.ceil(needed * 1.1 / 1e6)}MB' would do)"
         )
+    return iterator
 
 
 def _cache(options: Options) -> str:
@@ -165,7 +213,7 @@ def _settings(options: Options) -> Settings:
         start_method=None,
         worker_memory=None,
         is_seeded=True,
-        skips=False,
+        skips=options.on_error == "skip",
     )
 
 
@@ -183,10 +231,12 @@ def _mean_image(options: Options) -> np.ndarray:
         os.replace(unfinished, path)
     saved = mx.nd.load(path)
     images = list(saved.values() if isinstance(saved, dict) else saved)
-    if [image.shape for image in images] != [options.data_shape]:
-        raise InputError(
-            f"mean_img must hold one array of {shape_text(options.data_shape)}, but {path} has "
-            f"{', '.join(shape_text(image.shape) for image in images) or 'none'}; delete it to "
-            "have it computed again"
+    shapes = [image.shape for image in images]
+    if list(map(len, shapes)) != [3] or np.less(shapes[0], options.data_shape).any():
+        raise DamagedFile(  # MXNet would read past its end
+            f"mean_img must hold one array of at least {shape_text(options.data_shape)}, but "
+            f"{path} has {', '.join(map(shape_text, shapes)) or 'none'}; to have a mean computed, "
+            "name a file that does not exist yet"
         )
-    return images[0].asnumpy()
+    # Of a larger one, MXNet takes the top left corner, wherever the crop lies.
+    return np.ascontiguousarray(images[0].asnumpy()[tuple(map(slice, options.data_shape))])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import decimal
 import os
 from typing import Any
 
 import numpy as np
 
 from batchload.datasets import tables
+from batchload.datasets.labels import NUMBER
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.formats.recordio import DamagedFile, RecordFile, image_id, unpack_image
 from batchload.io.options import Options
@@ -40,7 +42,7 @@ class _Part(RecordStore):
             offsets = np.sort(tables.read_offsets(options.path_imgidx))
             start, stop = ends * -(-len(offsets) // parts)
         else:
-            offsets = file.offsets()
+            offsets = file.offsets(passes_damage=options.on_error == "skip")
             start, stop = offsets.searchsorted(ends * 4 * -(-file.status().st_size // (4 * parts)))
         super().__init__(file, offsets[start:stop])
         if not len(self):
@@ -69,8 +71,10 @@ def _listed_labels(path: str, width: int) -> dict[int, Any]:
     text, labels = tables.Text.read(path), {}
     for number, line in text:
         key, *cells = line.split(maxsplit=width + 1)
+        if not NUMBER.fullmatch(key):  # a header or a comment, which MXNet takes too
+            continue
         try:
-            labels[int(key)] = np.array(cells[:width], np.float32).reshape(width)
-        except ValueError:
+            labels[int(decimal.Decimal(key))] = np.array(cells[:width], np.float32).reshape(width)
+        except (ValueError, OverflowError):
             raise text.fault(number, f"not an id and label_width={width} number(s)") from None
     return labels

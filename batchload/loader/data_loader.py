@@ -154,7 +154,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             ),
             worker_memory=check.byte_count("worker_memory", worker_memory),
             is_seeded=seed is not None,
-            skips=check.choice("on_error", on_error, ("raise", "skip")) == "skip",
+            skips=check.choice("on_error", on_error, ("raise", "skip")) == "skip"
+            or script.options.skips,
         )
         self.__vectorize = check.choice("vectorize", vectorize, ("auto", True, False, "require"))
         self.__cache = check.byte_count("cache", cache)

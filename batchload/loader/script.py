@@ -12,6 +12,7 @@ class ScriptOptions:
     seed: int | None = None
     cache: int | None = None
     explains: bool = False
+    skips: bool = False
     loaders: int = 0  # made so far
     sharded: int = 0  # among those
 

@@ -36,7 +36,7 @@ def install() -> None:
     """Make ``gluon.data.DataLoader(...)`` return a `batchload.DataLoader` from now on.
 
     Likewise ``mx.io.ImageRecordIter(...)`` returns a `batchload.io.ImageRecordIter`, unless that
-    lacks one of the options or would be slower, which a warning then says.
+    cannot take the options or would be slower, which a warning then says.
 
     It works before or after MXNet is imported, and does not import it. GluonCV's
     ``RandomTransformDataLoader`` is switched too. Other subclasses of Gluon's loader keep Gluon's
@@ -93,19 +93,21 @@ def _set_names(mxnet: object) -> None:
 def _iterator(fixed: dict[str, str], stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def create(**options: Any) -> Any:
-        from batchload.io import ImageRecordIter  # which needs MXNet, and loads Numba
-        from batchload.io.options import Lacking
-        from batchload.io.record_iter import require_gain
+        from batchload.io.options import Lacking  # which needs MXNet, and loads Numba
+        from batchload.io.record_iter import in_place_of_mxnets
 
         if not _is_installed:
             return stock(**options)
         number, seed, cache = script.options.next_loader(options.get("seed"), options.get("cache"))
         options.update({} if seed is None else {"seed": seed})
+        ours = {**options, **fixed, "cache": cache}
+        if script.options.skips:
+            ours["on_error"] = "skip"
         try:
-            iterator = ImageRecordIter(**{**options, **fixed, "cache": cache})
-            require_gain(iterator)
+            iterator = in_place_of_mxnets(ours)
         except Lacking as lack:
-            warnings.warn(f"{lack}, so MXNet's own is used here", stacklevel=2)
+            note = ", which skips no damaged record" * (ours.get("on_error") == "skip")
+            warnings.warn(f"{lack}, so MXNet's own is used here{note}", stacklevel=2)
             return stock(**options)
         if script.options.explains:  # it has loaded its first batch already
             script.show(number, iterator.explain())

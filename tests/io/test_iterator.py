@@ -2,9 +2,12 @@
 
 import gc
 import inspect
+import os
+import pathlib
 import re
 import struct
 import threading
+import warnings
 
 import mxnet as mx
 import numpy as np
@@ -243,7 +246,7 @@ def test_bad_side_files_are_named(small, tmp_path):
         with pytest.raises(OSError, match=message):
             ImageRecordIter(**small, path_imglist=path)
     mx.nd.save(str(path), [mx.nd.zeros((3, 4, 4))])
-    with pytest.raises(ValueError, match=r"one array of 3×8×8, but .*side has 3×4×4"):
+    with pytest.raises(ValueError, match=r"at least 3×8×8, but .*side has 3×4×4; to have"):
         ImageRecordIter(**small, mean_img=path)
 
 
@@ -334,3 +337,105 @@ def test_a_file_of_over_four_gigabytes_is_read_whole(tmp_path, parts, counts):
         file.truncate(20 * size)
     options = Options(path_imgrec=str(path), data_shape=(3, 8, 8), num_parts=parts)
     assert [len(Records(options._replace(part_index=at))) for at in range(parts)] == counts
+
+
+@pytest.mark.parametrize(
+    ("options", "is_ours"),
+    [
+        ({"max_rotate_angle": -1}, True),
+        ({"max_img_size": float("inf")}, True),
+        ({"max_rotate_angle": 10**9, "rotate": 30}, True),
+        ({"rotate_list": "22.5"}, False),
+        ({"rotate_list": "90 degrees"}, False),
+        ({"min_img_size": -1}, False),
+        ({"min_random_area": -1}, False),
+    ],
+    ids=str,
+)
+def test_install_runs_what_mxnet_runs(small, options, is_ours):
+    options = {**small, "verbose": False, **options}
+    expected = images(mx.io.ImageRecordIter(**options))
+    batchload.install()
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            iterator = mx.io.ImageRecordIter(**options)
+    finally:
+        batchload.uninstall()
+    assert (type(iterator) is ImageRecordIter) == is_ours
+    assert any("MXNet's own is used" in str(each.message) for each in caught) != is_ours
+    np.testing.assert_array_equal(images(iterator), expected)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a path's backslashes would be part of the pattern")
+def test_install_leaves_a_pattern_to_mxnet(small, installed):
+    options = {**small, "path_imgidx": "", "path_imgrec": small["path_imgrec"][:-5] + ".*rec"}
+    with pytest.warns(UserWarning, match="MXNet's own is used here, which skips no damaged"):
+        iterator = mx.io.ImageRecordIter(**options, on_error="skip")
+    assert labels(iterator) == labels(ImageRecordIter(**small))
+
+
+def test_a_list_as_numpy_writes_it(small, tmp_path):
+    rows = [[100 + at, -at] for at in range(COUNT)]
+    np.savetxt(tmp_path / "list", rows, "%f", "\t", header="id\tlabel", comments="")
+    ours, stock = map(labels, both(**small, path_imglist=str(tmp_path / "list")))
+    assert ours == stock and ours[0] == [0, -1, -2, -3, -4]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_mean_image_may_be_larger_than_the_crop(small, tmp_path, channels):
+    mx.nd.save(str(tmp_path / "mean"), [mx.nd.array(noise(9, 11).transpose(2, 0, 1))])
+    options = {**small, "data_shape": (channels, 6, 7), "mirror": True}
+    np.testing.assert_array_equal(*map(images, both(**options, mean_img=str(tmp_path / "mean"))))
+
+
+def with_damage(folder, damaged, count=10):
+    files = [b"no image" if at in damaged else encoded(noise(4, 4, at)) for at in range(count)]
+    return {**write(folder, files), "batch_size": 3, "data_shape": (3, 4, 4)}
+
+
+def own_labels(iterator):
+    return [batch.label[0].asnumpy()[: 3 - batch.pad].tolist() for batch in iterator]
+
+
+@pytest.mark.parametrize("cache", [0, None])
+def test_damaged_records_can_be_skipped(tmp_path, cache):
+    options = {**with_damage(tmp_path, {0, 3, 4, 5, 7}), "round_batch": False, "cache": cache}
+    with pytest.warns(RuntimeWarning, match=r"skipped record \d.*data\.rec"):
+        iterator = ImageRecordIter(**options, on_error="skip")
+        for _ in range(2):
+            batches = list(iterator)
+            iterator.reset()
+            assert labels(batches) == [[1, 2, 1], [6, 8, 6], [9, 1, 9]]
+            assert own_labels(batches) == [[1, 2], [6, 8], [9]]
+            assert [bad.index for bad in iterator.errors] == [0, 3, 4, 5, 7]
+        expected = [noise(4, 4, at).transpose(2, 0, 1) for at in (1, 2, 1)]
+        np.testing.assert_array_equal(images(batches[:1]), expected)
+        with pytest.raises(RuntimeError, match="more than max_errors=4"):
+            list(ImageRecordIter(**options, on_error="skip", max_errors=4))
+        with pytest.raises(OSError, match="label_width is 2"):
+            ImageRecordIter(**options, on_error="skip", label_width=2)
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_skipping_gets_past_a_broken_header_and_a_cut(tmp_path, is_indexed):
+    options = with_damage(tmp_path, (), 7)
+    path = pathlib.Path(options["path_imgrec"])
+    content, at = path.read_bytes(), np.loadtxt(options["path_imgidx"], int)[2, 1]
+    path.write_bytes(content[:at] + bytes(12) + content[at + 12 : -9])
+    options["path_imgidx"] *= is_indexed
+    with pytest.warns(RuntimeWarning, match="skipped record [26]"):
+        assert own_labels(ImageRecordIter(**options, on_error="skip")) == [[0, 1], [3, 4, 5]]
+
+
+def test_batchload_run_can_skip_in_iterators_and_loaders(tmp_path):
+    options = {**with_damage(tmp_path, {1}, 3), "cache": 0}
+    (tmp_path / "train.py").write_text(
+        "import mxnet as mx\n"
+        f"print(mx.io.ImageRecordIter(**{options}).next().label[0].asnumpy())\n"
+        "records = mx.gluon.data.vision.ImageRecordDataset('data.rec')\n"
+        "print(next(iter(mx.gluon.data.DataLoader(records, 3)))[1].asnumpy())"
+    )
+    result = run(tmp_path, "--on-error", "skip", "train.py")
+    assert result.stdout.splitlines() == ["[0. 2. 0.]", "[0. 2.]"], result.stderr
+    assert "skipped record 1" in result.stderr and "skipped sample 1" in result.stderr
