@@ -23,6 +23,7 @@ from batchload.steps.columns import TEXT, Column, Items, Rows
 from batchload.steps.guards import Guards
 
 _SINGLE = (numbers.Number, np.generic, *TEXT)
+_SEQUENCES = (list, tuple, range)
 _GRID_POINTS = 256
 
 
@@ -43,13 +44,13 @@ class Field:
             return _NumpyField(values) if values.dtype.kind not in "OV" else Field(values)
         if arrays.library_of(values) in (ArrayLibrary.LEGACY, ArrayLibrary.MX_NP):
             return _MxnetField(values) if values.ndim and arrays.on_host(values) else None
-        return Field(values) if type(values) in (list, tuple, range) else None
+        return Field(values) if type(values) in _SEQUENCES else None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def gather(self, rows: np.ndarray) -> Column:
-        return Items(list(map(self.values.__getitem__, rows.tolist())))
+        return Items(items_at(self.values, rows))
 
     def has_changed(self) -> bool:
         """Whether the copy that workers hold is out of date."""
@@ -150,6 +151,7 @@ class ArraySource(Source):
         super().__init__(name, reorderings)
         self._is_tuple = isinstance(fields, tuple)
         self._fields = fields if isinstance(fields, tuple) else (fields,)
+        self._has_only_lists = all(type(field.values) in _SEQUENCES for field in self._fields)
         self.is_mxnet = isinstance(self._fields[0], _MxnetField)
 
     def is_for_workers(self, are_forked: bool) -> bool:
@@ -167,9 +169,12 @@ class ArraySource(Source):
         return dict(enumerate(self._fields))
 
     def read(self, indices: Indices, batch: Batch) -> trees.Tree:
-        if isinstance(indices, list) and not INTEGERS.issuperset(map(type, indices)):
+        columns: tuple[Column, ...]
+        if self._has_only_lists:  # which check the indices themselves
+            columns = tuple([Items(items_at(field.values, indices)) for field in self._fields])
+        elif isinstance(indices, list) and not INTEGERS.issuperset(map(type, indices)):
             items = (views.copied(items_at(field.held, indices)) for field in self._fields)
-            columns: tuple[Column, ...] = tuple(map(Items, items))
+            columns = tuple(map(Items, items))
         else:
             rows = checked_rows(indices, min([len(field.values) for field in self._fields]))
             columns = tuple([field.gather(rows) for field in self._fields])

@@ -57,10 +57,7 @@ class Source(Step):
 
     def inner_indices(self, indices: Indices) -> Indices:
         for table in self._reorderings:
-            if isinstance(indices, list) and not INTEGERS.issuperset(map(type, indices)):
-                indices = items_at(table, indices)
-            else:
-                indices = [table[row] for row in checked_rows(indices, len(table)).tolist()]
+            indices = items_at(table, indices)
         return indices
 
 
@@ -92,7 +89,11 @@ def checked_rows(indices: Indices, length: int) -> np.ndarray:
 
 def items_at(values: Any, indices: Indices) -> list[Any]:
     """`values[index]` as Gluon asks for it, for indices such as pairs, slices and NDArrays."""
-    items = []
+    keys = indices.tolist() if type(indices) is np.ndarray else indices
+    try:
+        return [values[key] for key in keys]
+    except Exception:
+        items = []  # start again, to convert the index or to name its sample
     for row, index in enumerate(indices):
         try:
             items.append(values[index])

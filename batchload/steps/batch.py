@@ -67,13 +67,13 @@ class Batch:
         self.remote_timing: Timing | None = None  # of the running step, if a worker took it
 
     def __len__(self) -> int:
-        return len(self.task)
+        return len(self.task.positions)
 
     def draws(self, stream: int) -> Draws:
         return Draws(self.task, stream)
 
     def samples(self) -> list[Any]:
-        return trees.samples(self.data, len(self))
+        return trees.samples(self.data, len(self.task.positions))
 
     def split(self) -> trees.Tree:
         """The data, with a column for each field."""

@@ -52,12 +52,16 @@ class BatchifyStep(Step):
         self.is_last = is_last
         self.runs = Runs.ANYWHERE if _is_built_in(function) else Runs.IN_WORKER
         self.label = name_of(function)
+        self._is_plain = not _is_known(function)
         self.signature = identity(function), is_last
 
     def run(self, batch: Batch) -> None:
-        result = self._join_good_samples(batch)
-        if not len(batch):
-            return
+        if self._is_plain:
+            result = call_on_batch(self.function, batch, batch.samples())
+        else:
+            result = self._join_good_samples(batch)
+            if not len(batch):
+                return
         if self.is_last:
             batch.data, batch.result = (), result
         else:
@@ -86,6 +90,10 @@ class BatchifyStep(Step):
                 batch.fail(problem.row, error, self.label)
                 batch.drop_failed()
         return None
+
+
+def _is_known(function: Any) -> bool:
+    return isinstance(function, Batchify) or gluon_batchify.settings(function) is not None
 
 
 def _is_built_in(function: Any) -> bool:
