@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 import numpy as np
@@ -19,20 +20,33 @@ from batchload.steps.inputs import column_of
 from batchload.steps.kernel_pass import GraphRun, run_program
 from batchload.steps.user_code import call_on_batch
 
+# Larger samples are computed one by one, which stays in the cache and spares MXNet a broadcast.
+_LARGE_ELEMENTS = 1 << 16
+
 
 def _by_library(operation: op.Pointwise, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
     """Arithmetic that no table can hold, done by NumPy or MXNet."""
     function, library = operation.function, operation.library
-    if isinstance(column, (Rows, Delivered)):
+    is_large = isinstance(column, (Rows, Delivered)) and _has_large_rows(column)
+    if isinstance(column, (Rows, Delivered)) and not is_large:
         values = column.stacked() if library is ArrayLibrary.NUMPY else column.deliver(library)
     else:
         samples = column.unstacked()
-        if len({sample.shape for sample in samples}) > 1:
-            results = [function(arrays.copy_as(sample, library)) for sample in samples]
+        if samples[0].size >= _LARGE_ELEMENTS or len({sample.shape for sample in samples}) > 1:
+            if library is not ArrayLibrary.NUMPY:
+                samples = [arrays.copy_in(sample, library) for sample in samples]
+            # A result that is its own input may be the dataset's memory.
+            pairs = zip(samples, map(function, samples))
+            results = [result.copy() if result is given else result for given, result in pairs]
             return Items(list(map(arrays.view, results)), operation.after.library)
         values = arrays.copy_as(np.asarray(samples), library)
     result = function(values)
     return Delivered(result) if arrays.is_mxnet(result) else Rows(result, None, ArrayLibrary.NUMPY)
+
+
+def _has_large_rows(column: Rows | Delivered) -> bool:
+    whole = column.array if isinstance(column, Rows) else column.value
+    return math.prod(getattr(whole, "shape", ())[1:]) >= _LARGE_ELEMENTS
 
 
 def _on_numbers(operation: op.OnNumbers, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:

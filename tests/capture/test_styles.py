@@ -284,3 +284,11 @@ def test_our_transforms_under_transform_first_draw_as_under_transform_batch():
 def test_the_reference_is_gluons_loader():
     dataset = image_dataset().transform_first(scaled)
     assert_same(gluon_batches(dataset), list(gluon.data.DataLoader(dataset, 5)))
+
+
+@pytest.mark.parametrize("form", [np.asarray, mx_array])
+def test_a_large_mean_image(either_mode, form):
+    values = np.random.RandomState(0).rand(4, 160, 160, 3).astype(np.float32)
+    images, mean = form(values[:3]), form(values[3])
+    dataset = gluon.data.ArrayDataset(images).transform(lambda x: (x - mean) * 2)
+    assert_same(list(DataLoader(dataset, 5, vectorize="require")), gluon_batches(dataset))
