@@ -58,7 +58,7 @@ class Program:
         )
         self._memory = np.array(steps + columns, np.int64), np.array(args, np.float64), varying
         at_steps, at_args, at_varying = map(_address, self._memory)
-        self._field = driver.Field(
+        self._field = driver.FieldPlan(
             size=calls[-1].target_bytes,
             steps=at_steps,
             step_count=len(calls),
@@ -71,7 +71,7 @@ class Program:
             varying_length=self.sample_count,
         )
 
-    def field(self, first: int, **ends: int) -> driver.Field:
+    def field(self, first: int, **ends: int) -> driver.FieldPlan:
         """For a batch that begins at sample `first` of those that the program was made for."""
         return self._field._replace(varying=self._field.varying + 8 * first, **ends)
 

@@ -26,7 +26,7 @@ _CPU = 1
 _MOST_AXES = 32
 
 
-class Field(NamedTuple):
+class FieldPlan(NamedTuple):
     """How to fill one field of a batch. Most are addresses, whose memory the caller keeps alive."""
 
     # Sample i is at `base + rows[i] * stride`. Given an NDArray's handle, that supplies the base.
@@ -52,7 +52,7 @@ class Field(NamedTuple):
     varying_length: int = 0
 
 
-_FIELD = np.dtype([(name, np.int64) for name in Field._fields])
+_FIELD = np.dtype([(name, np.int64) for name in FieldPlan._fields])
 
 
 def table_of(fields: list[Any]) -> np.ndarray:

@@ -7,7 +7,7 @@ only where the form has to change. `deliver` never returns memory that the datas
 from __future__ import annotations
 
 import pathlib
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
@@ -82,6 +82,11 @@ class Rows(Column):
     def stacked(self) -> np.ndarray:
         return self.array if self.indices is None else self.array[self.indices]
 
+    def unstacked(self) -> list[np.ndarray]:
+        return list(
+            self.array if self.indices is None else map(self.array.__getitem__, self.indices)
+        )
+
     def pixels(self) -> Pixels:
         array, rows = self.array, self.indices
         layout = row_layout(array)
@@ -91,7 +96,7 @@ class Rows(Column):
             return Rows(packed, None, self.library).pixels()
         if rows is None:
             rows = np.arange(len(array), dtype=np.int64)
-        return Pixels(layout[0], layout[1], rows, array.shape[1:], array.dtype, array)
+        return Pixels(layout.base, layout.stride, rows, array.shape[1:], array.dtype, array)
 
     def deliver(self, library: ArrayLibrary) -> Any:
         array, indices = self.array, self.indices
@@ -236,10 +241,15 @@ class Items(Column):
         return collate.all_numeric(self.values)
 
 
-def row_layout(array: np.ndarray) -> tuple[int, int] | None:
-    """The address of row 0 and the distance between rows, if kernels can read them there."""
+class RowLayout(NamedTuple):
+    base: int  # the address of row 0
+    stride: int  # the bytes from one row to the next
+
+
+def row_layout(array: np.ndarray) -> RowLayout | None:
+    """None unless kernels can read the rows where they lie."""
     is_readable = array.flags.aligned and array.dtype.isnative and array[:1].flags.c_contiguous
-    return (array.ctypes.data, array.strides[0]) if is_readable else None
+    return RowLayout(array.ctypes.data, array.strides[0]) if is_readable else None
 
 
 def common_shape(shapes: Sequence[tuple[int, ...]]) -> Shape:

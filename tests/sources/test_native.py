@@ -56,7 +56,6 @@ OTHERS = {
     "lists": lambda count: gluon.data.ArrayDataset(
         list(map(str, range(count))), random_images(count), list(range(count))
     ).transform_batch(cifar(T), fields=1),
-    "nested": lambda count: table(count).transform(lambda x, y: {"x": (x, x[::2]), "y": y}),
     "filtered": lambda count: table(2 * count).filter(lambda sample: sample[1] % 2),
 }
 
@@ -113,6 +112,21 @@ def test_a_batch_takes_at_most_twenty_python_calls(name, num_workers):
 
     epoch()
     assert python_calls(epoch) <= 20 * len(loader)
+
+
+def test_nested_samples_are_left_to_the_steps(served):
+    (batch,) = DataLoader(table(3).transform(lambda x, y: {"x": (x, x[::2]), "y": y}), 3)
+    assert [part.shape for part in batch["x"]] == [(3, 60), (3, 30)]
+    assert batch["y"].asnumpy().tolist() == [0, 1, 2]
+    assert served == [False]
+
+
+def test_a_plan_is_bound_again_once_it_can_be(served):
+    options = types.SimpleNamespace(is_plain=False)
+    dataset = table(100).transform_first(lambda x: x if options.is_plain else np.sqrt(x))
+    for _ in DataLoader(dataset, 1):
+        options.is_plain = True
+    assert (served[0], served[-1]) == (False, True)
 
 
 def test_a_change_shows_in_the_next_batch(served):
