@@ -228,7 +228,8 @@ class Items(Column):
             len(types) == 1 or all(map(arrays.is_mxnet, values))
         )
         # The operator takes no array without elements, and on MXNet 1.6 no booleans.
-        if are_mxnet and arrays.needs_operator(first) and first.size and first.dtype != np.bool_:
+        by_operator = are_mxnet and arrays.needs_operator(first)
+        if by_operator and 0 not in first.shape and first.dtype != np.bool_:
             require_one_shape([value.shape for value in values])
             require_one_dtype(values)
             return arrays.stack_by_operator(values, library)
