@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from typing import Any, Callable
 
 import numpy as np
 
 from batchload.bridge import arrays
-from batchload.bridge.sample_list import SampleList, holds_arrays
+from batchload.bridge.sample_list import batch_fields, holds_arrays
+from batchload.common import nesting
 
 
 def pinned(batch: Any, device_id: int) -> Any:
@@ -57,24 +57,7 @@ def _moved(field: Any, context: Any) -> Any:
 
 
 def _each_field(batch: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(batch, dict):
-        changed = {key: _each_field(field, change) for key, field in batch.items()}
-        return changed if type(batch) is dict else _in_class(type(batch), changed)
-    if isinstance(batch, tuple):
-        fields = [_each_field(field, change) for field in batch]
-        return batch._make(fields) if hasattr(batch, "_make") else tuple(fields)
-    if isinstance(batch, list) and not isinstance(batch, SampleList) and holds_arrays(batch):
-        return [_each_field(field, change) for field in batch]
-    return change(batch)
-
-
-def _in_class(cls: type, fields: dict[Any, Any]) -> Any:
-    """A plain dict stands in for a class that is not made as one is, such as defaultdict."""
-    with contextlib.suppress(Exception):
-        made = cls(fields)
-        if len(made) == len(fields) and all(made[key] is fields[key] for key in fields):
-            return made
-    return fields
+    return nesting.map_leaves(batch, change, batch_fields, nesting.in_same_class)
 
 
 def default_context() -> Any:

@@ -7,26 +7,26 @@ import sys
 from typing import Any, Callable, Mapping
 
 from batchload.bridge import arrays, gluon_data
+from batchload.common import nesting
 
-_DEEPEST_FIELD = 8
+_DEEPEST_FIELD = 7
 
 
-def wait_for_batch(batch: Any, depth: int = _DEEPEST_FIELD) -> None:
+def wait_for_batch(batch: Any) -> None:
     """Wait for the operators that make this batch, and not for those of the batches after it."""
-    if "mxnet" not in sys.modules or not depth:
-        return
-    if arrays.is_mxnet(batch):
-        arrays.wait(batch)
-        return
+    if "mxnet" in sys.modules:
+        for array in filter(arrays.is_mxnet, nesting.leaves(batch, _batch_parts, _DEEPEST_FIELD)):
+            arrays.wait(array)
+
+
+def _batch_parts(batch: Any) -> Any:
+    if isinstance(batch, (int, float, str)):  # the quickest answer for a long list of them
+        return None
     if isinstance(batch, sys.modules["mxnet"].io.DataBatch):
-        batch = [batch.data, batch.label]
-    elif isinstance(batch, Mapping):
-        batch = list(batch.values())
-    elif dataclasses.is_dataclass(batch):
-        batch = [getattr(batch, field.name, None) for field in dataclasses.fields(batch)]
-    for field in batch if isinstance(batch, (list, tuple)) else ():
-        if not isinstance(field, (int, float, str)):
-            wait_for_batch(field, depth - 1)
+        return batch.data, batch.label
+    if dataclasses.is_dataclass(batch):
+        return [getattr(batch, field.name, None) for field in dataclasses.fields(batch)]
+    return batch.values() if isinstance(batch, Mapping) else nesting.items_of(batch)
 
 
 def wait_for_compute(models: Any) -> None:
@@ -42,14 +42,12 @@ def wait_for_compute(models: Any) -> None:
 
 def arrays_of(model: Any) -> list[Any]:
     """The arrays that a Block, Parameter, Module or collection of them has by now."""
-    if model is None:
-        return []
-    if arrays.is_mxnet(model):
-        return [model]
-    return [array for part in _parts(model) for array in arrays_of(part)]
+    return list(filter(arrays.is_mxnet, nesting.leaves(model, _model_parts)))
 
 
-def _parts(model: Any) -> Any:
+def _model_parts(model: Any) -> Any:
+    if model is None or arrays.is_mxnet(model):
+        return None
     if isinstance(model, (list, tuple)):
         return model
     if isinstance(model, Mapping):

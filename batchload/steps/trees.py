@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Callable, Dict, Hashable, Iterator, Tuple, TypeVar, Union
+from typing import Any, Callable, Dict, Hashable, Iterable, Tuple, TypeVar, Union
 
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.bridge.sample_list import SampleList, holds_arrays
+from batchload.bridge.sample_list import SampleList, batch_fields
+from batchload.common import nesting
 from batchload.common.errors import RowProblem
 from batchload.graph.expr import Outputs
 from batchload.steps.collate import require_same
@@ -16,6 +17,9 @@ Tree = Union[Column, Tuple["Tree", ...], Dict[Hashable, "Tree"]]
 _Nested = TypeVar("_Nested", Tree, Outputs)  # a graph's outputs nest as a batch's columns do
 
 _SPLIT = frozenset({Rows, Delivered})  # columns that never hold whole samples
+
+leaves = nesting.leaves  # the columns of a tree, or the values of a sample
+map_columns: Callable[[Any, Callable[[Any], Any]], Tree] = nesting.map_leaves
 
 
 def split(tree: Tree) -> Tree:
@@ -84,28 +88,7 @@ def contained(fields: Any, container: Any) -> Any:
 
 def from_batch(value: Any, leaf: Callable[[Any], Column] = Delivered) -> Tree:
     """The tree of a batch that the user's code made."""
-    if isinstance(value, dict):
-        return {key: from_batch(field, leaf) for key, field in value.items()}
-    if isinstance(value, tuple) or (isinstance(value, list) and _holds_fields(value)):
-        return tuple(from_batch(field, leaf) for field in value)
-    return leaf(value)
-
-
-def map_columns(tree: Tree | Outputs, change: Callable[[Any], Any]) -> Tree:
-    if isinstance(tree, tuple):
-        return tuple(map_columns(branch, change) for branch in tree)
-    if isinstance(tree, dict):
-        return {key: map_columns(branch, change) for key, branch in tree.items()}
-    return change(tree)
-
-
-def leaves(tree: object) -> Iterator[Any]:
-    """The columns of a tree, or the values of a sample."""
-    if isinstance(tree, (tuple, dict)):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(branch)
-    else:
-        yield tree
+    return nesting.map_leaves(value, leaf, _fields_in)
 
 
 def fields(tree: _Nested) -> dict[Hashable, _Nested]:
@@ -122,9 +105,11 @@ def with_fields(tree: Tree | Outputs, new_fields: dict[Hashable, _Nested]) -> _N
     return tuple(new_fields.values()) if isinstance(tree, tuple) else new_fields[0]
 
 
-def _holds_fields(values: list[Any]) -> bool:
-    is_nested = any(isinstance(value, (tuple, dict)) for value in values)  # as `zip` gives them
-    return not isinstance(values, SampleList) and (is_nested or holds_arrays(values))
+def _fields_in(value: Any) -> Iterable[Any] | None:
+    is_list = isinstance(value, list) and not isinstance(value, SampleList)
+    if is_list and any(isinstance(item, (tuple, dict)) for item in value):  # as `zip` gives them
+        return value
+    return batch_fields(value)
 
 
 def _structure(sample: Any) -> str:
