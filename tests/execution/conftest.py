@@ -22,13 +22,17 @@ def offspring():
 
 @pytest.fixture
 def load(offspring):
-    """Makes loaders with two workers, and checks that closing them leaves no process."""
+    """Makes loaders with two workers, and checks that closing them leaves no process.
+
+    Traced code never reaches a worker, so a test has to say if it expects no per-sample code.
+    """
     loaders = []
 
-    def make(dataset, method=METHODS[0], **options):
+    def make(dataset, method=METHODS[0], is_batched=False, **options):
         require(method)
-        defaults = {"batch_size": 4, "num_workers": 2, "seed": 1, "vectorize": False}
+        defaults = {"batch_size": 4, "num_workers": 2, "seed": 1}
         loaders.append(DataLoader(dataset, start_method=method, **{**defaults, **options}))
+        assert loaders[-1].explain().batched == is_batched
         return loaders[-1]
 
     yield make

@@ -59,6 +59,16 @@ def sleep_with_the_gil():
         ctypes.PyDLL(None).sleep(600)
 
 
+def opaque(function):
+    """The same function, but one that no trace can follow."""
+
+    def call(*fields):
+        os.getpid()
+        return function(*fields)
+
+    return call
+
+
 class Trap:
     """`noisy`, but it calls `action` on one sample: as many times as `arm` says, in any process."""
 

@@ -32,7 +32,9 @@ def gluons(dataset, **options):
 
 def test_numpy_code(load, method, either_mode):
     dataset = gluon.data.ArrayDataset(random_images(10), np.arange(10, dtype=np.int32))
-    dataset = dataset.transform(lambda image, label: (image[::-1].T, label, 0.5, int(label)))
+    dataset = dataset.transform(
+        light.opaque(lambda image, label: (image[::-1].T, label, 0.5, int(label)))
+    )
     assert_same(list(load(dataset, method)), gluons(dataset))
 
 
@@ -80,7 +82,7 @@ def test_only_the_opaque_step_runs_in_workers_and_pixels_stay_uint8(load, monkey
     monkeypatch.setattr(Slot, "read", lambda *args: received.append(read(*args)) or received[-1])
     dataset = image_dataset(4, height=64, width=64).transform_first(opaque)
     dataset = dataset.transform_first(stock.ToTensor())
-    assert_same(list(load(dataset, vectorize="auto")), gluons(dataset))
+    assert_same(list(load(dataset)), gluons(dataset))
     ((pickled, pixels, *_),) = received
     assert len(pixels) == 4 * 64 * 64 * 3
     assert len(pickled) < 2000
@@ -119,7 +121,7 @@ def test_a_batchify_fn_that_uses_shared_arrays(load, method):
         assert images.context.device_type == "cpu_shared"
         return images, [labels, "text"]
 
-    dataset = image_dataset(10).transform_first(lambda image: image + 1)
+    dataset = image_dataset(10).transform_first(light.opaque(lambda image: image + 1))
     batches = list(load(dataset, method, batchify_fn=collate))
     assert_same(batches, gluons(dataset, batchify_fn=collate))
     assert batches[0][0].context == mx.cpu(0)
@@ -133,7 +135,8 @@ def test_samples_reach_a_batchify_fn_without_being_sent(load, method):
 
     loader = load(dataset, method, batchify_fn=collate)
     assert list(loader) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    assert list(loader.stats.stage_times) == ["read", "<lambda>", "collate"]
+    stages = list(loader.stats.stage_times)
+    assert (stages[:2], stages[-1]) == (["read", "<lambda>"], "collate")
 
 
 def test_sparse_batches(load):
@@ -150,7 +153,7 @@ def test_getitems(load, method):
         def __getitems__(self, indices):
             return np.array(indices) * 2, np.full(len(indices), os.getpid())
 
-    batches = list(load(Batched(10, None), method))
+    batches = list(load(Batched(10, None), method, is_batched=True))
     assert np.concatenate([batch[0].asnumpy() for batch in batches]).tolist() == [*range(0, 20, 2)]
     assert os.getpid() not in batches[0][1].asnumpy()
 

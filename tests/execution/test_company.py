@@ -45,7 +45,7 @@ def test_loaders_built_in_threads_that_then_end(load, expected):
 
 
 def test_two_iterators_at_once(load):
-    loader = load(numbers(int))
+    loader = load(numbers(light.opaque(int)))
     pairs = list(zip(loader, loader))
     assert_same(*map(list, zip(*pairs)))
     assert len(pairs) == 6
@@ -97,7 +97,7 @@ def test_an_epoch_cannot_go_on_in_a_forked_child(load, expected):
 @pytest.mark.parametrize("thread_pool", [True, False])
 @needs_fork
 def test_forks_while_another_loader_prefetches(load, thread_pool):
-    dataset = image_dataset(2000).transform_first(lambda image: (image + 1) * 2)
+    dataset = image_dataset(2000).transform_first(light.opaque(lambda image: (image + 1) * 2))
     prefetching = load(dataset, thread_pool=thread_pool, prefetch=500)
     small = dataset.take(8)
     expected = list(gluon.data.DataLoader(small, 4))

@@ -76,7 +76,7 @@ def test_an_exception_keeps_its_type_and_the_workers_go_on(load, method):
 def test_a_stock_transform_that_cannot_be_batched_after_all_runs_in_a_worker(load):
     dataset = numbers(lambda _: np.random.rand(2, 2, 3)).transform_first(ToTensor())
     with pytest.raises((ValueError, AssertionError), match="NDArray") as caught:
-        list(load(dataset, "spawn", vectorize="auto", num_workers=1))
+        list(load(dataset, "spawn", num_workers=1))
     assert "in a worker process" in whole_text(caught.value)
 
 
@@ -129,14 +129,14 @@ def test_a_result_that_cannot_be_read_back_is_named(load):
 def test_code_that_cannot_be_sent_fails_at_once_by_name(load, method):
     guard = threading.Lock()
     with pytest.raises(pickle.PicklingError, match=r"guard, used by <lambda>, \(lock\)"):
-        load(numbers(lambda value: guard and value), method)
+        load(numbers(lambda value: guard.locked() or value), method)
     with pytest.raises(pickle.PicklingError, match=r"Indexed\.held\[1\]\['db'\] \(lock\)"):
         load(light.Indexed(4, max, 0, {"db": guard}), method)
 
 
 def test_a_module_that_workers_cannot_import_fails_at_once(load, monkeypatch):
     module = type(sys)("made_by_hand")
-    exec("def same(value): return value", vars(module))
+    exec("import os\ndef same(value): return os.getpid() and value", vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(ModuleNotFoundError, match="made_by_hand"):
         load(numbers(module.same), "spawn")
@@ -145,7 +145,7 @@ def test_a_module_that_workers_cannot_import_fails_at_once(load, monkeypatch):
 @needs_fork
 def test_samples_that_cannot_be_sent(load):
     samples = gluon.data.SimpleDataset([(n and threading.Lock(), n) for n in range(4)])
-    dataset = samples.transform(lambda lock, number: number)
+    dataset = samples.transform(light.opaque(lambda lock, number: number))
     with pytest.warns(RuntimeWarning, match="runs in the loader's process"):
         assert next(iter(load(dataset))).asnumpy().tolist() == [0, 1, 2, 3]
     with pytest.raises(pickle.PicklingError, match=r"cannot be sent.*lock.*samples 0, 1"):

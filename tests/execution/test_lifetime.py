@@ -72,7 +72,9 @@ def usage(*processes):
 
 def test_early_breaks_and_kept_batches_take_no_descriptors(load, method):
     count = 5000 if method == "fork" else 500  # they share the code that could leak
-    loader = load(numbers(lambda value: np.full(8, value), count), method, batch_size=1)
+    loader = load(
+        numbers(light.opaque(lambda value: np.full(8, value)), count), method, batch_size=1
+    )
     workers = workers_of(loader)
     threads = threading.active_count()
     assert len(list(itertools.islice(loader, 20))) == 20
@@ -117,7 +119,7 @@ def test_closing_during_an_epoch_ends_even_a_stuck_worker(load, method, tmp_path
 
 
 def test_workers_last_as_long_as_the_loader_or_its_iterator(method, offspring):
-    options = {"num_workers": 2, "start_method": method, "vectorize": False}
+    options = {"num_workers": 2, "start_method": method}
     batches = iter(DataLoader(numbers(light.noisy), 4, **options))
     next(batches)
     gc.collect()

@@ -53,7 +53,7 @@ def test_workers_import_neither_the_main_script_nor_mxnet_nor_numba(tmp_path):
 def test_an_array_dataset_stays_with_the_loader(load):
     dataset = mx.gluon.data.ArrayDataset(np.zeros((20_000, 1000), np.uint8))
     before = shared_bytes()
-    loader = load(dataset.transform(light.loaded_modules), "spawn")
+    loader = load(dataset.transform(light.opaque(light.loaded_modules)), "spawn")
     assert next(iter(loader)) == [""] * 4
     assert shared_bytes() - before < 1_000_000
 
@@ -148,7 +148,7 @@ def test_a_spawn_default_becomes_a_fork_server_for_code_that_needs_mxnet(load, m
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: None)
     monkeypatch.setattr(multiprocessing, "get_all_start_methods", lambda: ["spawn", "fork"])
     assert "2 processes (spawn)." in str(load(numbers(light.noisy), None).explain())
-    for dataset in (image_dataset().transform_first(abs), numbers(imports_it)):
+    for dataset in (image_dataset().transform_first(light.opaque(abs)), numbers(imports_it)):
         loader = load(dataset, None, worker_memory="1MB")
         assert "2 processes (forkserver)." in str(loader.explain())
         assert len(list(loader)) == len(loader)
@@ -157,7 +157,12 @@ def test_a_spawn_default_becomes_a_fork_server_for_code_that_needs_mxnet(load, m
 def test_where_there_is_only_spawn_workers_must_fit_the_budget(load, monkeypatch, offspring):
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
     monkeypatch.delattr(os, "fork", raising=False)
-    loader = load(image_dataset().transform_first(abs), None, num_workers=8, worker_memory="30MB")
+    loader = load(
+        image_dataset().transform_first(light.opaque(abs)),
+        None,
+        num_workers=8,
+        worker_memory="30MB",
+    )
     assert len(list(loader)) == 3
     assert len(offspring.all()) == 1
     assert "num_workers=8 would not fit in worker_memory=30MB" in str(loader.explain())

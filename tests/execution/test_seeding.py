@@ -60,8 +60,8 @@ def test_calls_that_keep_their_order_draw_as_they_do_apart(load, workers):
     first = zeros().transform(add_draws)
     together = first.transform_first(T.Cast()).transform_first(add_draws)
     apart = first.transform_batch(T.Cast()).transform_first(add_draws)
-    expected = epochs(load(apart, num_workers=0, vectorize=True), 2)
-    assert_same(epochs(load(together, num_workers=workers, vectorize=True), 2), expected)
+    expected = epochs(load(apart, num_workers=0), 2)
+    assert_same(epochs(load(together, num_workers=workers), 2), expected)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -71,7 +71,7 @@ def test_a_call_can_seed_the_generators_for_a_later_one(load, workers):
         return image
 
     dataset = zeros().transform(reseed).transform_first(T.Cast()).transform_first(add_draws)
-    for batch in load(dataset, num_workers=workers, vectorize=True):
+    for batch in load(dataset, num_workers=workers):
         assert (batch.asnumpy() == dataset[0].asnumpy()).all()
 
 
@@ -207,7 +207,7 @@ def test_seeded_loaders_on_two_threads_take_turns(load):
 def test_a_seeded_loader_that_waits_for_another_warns_and_goes_on(load, monkeypatch):
     monkeypatch.setattr(global_seeds, "_patience", 0.01)
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        inner = load(numbers(int, 4), num_workers=0)
+        inner = load(numbers(light.opaque(int), 4), num_workers=0)
         outer = load(numbers(lambda _: thread.submit(list, inner).result()[0], 1), num_workers=0)
         with pytest.warns(RuntimeWarning, match="will not repeat their draws"):
             assert next(iter(outer)).asnumpy().tolist() == [[0, 1, 2, 3]]
@@ -215,7 +215,7 @@ def test_a_seeded_loader_that_waits_for_another_warns_and_goes_on(load, monkeypa
 
 def test_seeding_again_repeats_an_unshuffled_loader(load):
     flips = gluon.data.vision.transforms.RandomFlipLeftRight()
-    loader = load(image_dataset(64).transform_first(flips), seed=None, vectorize="auto")
+    loader = load(image_dataset(64).transform_first(flips), is_batched=True, seed=None)
 
     def epoch(seed=None):
         if seed is not None:

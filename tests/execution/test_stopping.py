@@ -4,6 +4,7 @@ import time
 import pytest
 
 from batchload import DataLoader
+from tests.execution import light
 from tests.execution.support import eventually, numbers
 
 
@@ -37,7 +38,7 @@ def test_ctrl_c_while_threads_start_leaves_none(monkeypatch, offspring, options,
 
     monkeypatch.setattr(threading.Thread, "start", interrupted)
     with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps the traceback
-        loaders.append(DataLoader(numbers(int), 4, num_workers=2, vectorize=False, **options))
+        loaders.append(DataLoader(numbers(light.noisy), 4, num_workers=2, **options))
         list(loaders[0])
     for loader in loaders:
         loader.close()
