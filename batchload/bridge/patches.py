@@ -25,7 +25,6 @@ Wrap = Callable[[Any], Any]
 _LARGEST_HEAP_BLOCK = (32 << 20) - (16 << 10)
 _ABSENT, _NOTHING = object(), object()
 
-_lock = threading.RLock()
 _attributes: dict[tuple[int, str], _Attribute] = {}
 
 
@@ -130,7 +129,7 @@ class _Attribute:
     def set(self, holder: object, wrap: Wrap | None) -> None:
         """Add the holder's wrap, or take it away."""
         owner, name = self._owner, self._name
-        with _lock:
+        with _lock.current:
             if self.is_ours():
                 self._previous = vars(owner)[name]
             else:  # what someone else has put there stays, under ours
@@ -156,6 +155,20 @@ def at_fork(**hooks: Callable[[], None]) -> None:
     """`os.register_at_fork`, where there is one. Before a fork, the latest hook runs first."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
+
+
+class ProcessLock:
+    """A re-entrant lock, `current`, that a forked child replaces with a free one.
+
+    A fork copies no other threads, so one that held the lock would never release it there.
+    """
+
+    def __init__(self) -> None:
+        self._renew()
+        at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self.current = threading.RLock()
 
 
 def at_exit(hook: Callable[[], None]) -> None:
@@ -265,9 +278,4 @@ def _provide_distutils_version() -> None:
     sys.modules.update({"distutils": package, "distutils.version": module})
 
 
-def _unlock_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-at_fork(after_in_child=_unlock_in_child)
+_lock = ProcessLock()

@@ -18,7 +18,7 @@ from batchload.execution.processes.launcher import default_start_method
 from batchload.execution.processes.pool import Pool, as_worker_calls
 from batchload.execution.settings import Settings
 from batchload.execution.thread_trial import HAND_OFF_SECONDS, ThreadTrial
-from batchload.execution.threads import CLOSE_PATIENCE, Threads
+from batchload.execution.threads import CLOSE_TIMEOUT, Threads
 from batchload.sampling.task import Task
 from batchload.sources.base import Source
 from batchload.steps.base import Runs, Step, run_steps
@@ -26,7 +26,10 @@ from batchload.steps.batch import Batch, Runner
 
 
 class Executor:
-    """Runs `ahead` on threads where that pays, which pass the user's code on to any processes."""
+    """Runs the `ahead` steps inline or on threads, and the `rest` in the calling thread.
+
+    A thread that reaches the user's per-sample code passes the batch on to a worker process.
+    """
 
     def __init__(
         self,
@@ -40,15 +43,17 @@ class Executor:
         self.has_rest = bool(rest)
         self._ahead, self._rest, self._settings = ahead, rest, settings
         self._caller: Runner | None = runners.seeded_caller if settings.is_seeded else None
-        self._worker: Runner = runners.unasked_thread
+        self._worker: Runner = runners.on_kernel_thread
         self._pool: Pool | None = None
         self._trial: ThreadTrial | None = None  # while it is undecided
         self._threads: weakref.WeakSet[Threads] = weakref.WeakSet()
-        self._lone_thread: threading.Lock = previous._lone_thread if previous else threading.Lock()
-        self._has_started = self._chooses = False
+        self._single_thread_lock: threading.Lock = (
+            previous._single_thread_lock if previous else threading.Lock()
+        )
+        self._has_started = self._is_automatic = False
         self._was_slow = True
         self.prefetch = settings.prefetch if settings.num_workers else 0
-        self.patience = settings.timeout
+        self.batch_timeout = settings.timeout
         self.thread_count = 0
 
         backend, workers = settings.backend, settings.num_workers
@@ -56,12 +61,12 @@ class Executor:
         if not workers or backend == "inline":
             return
         if backend == "threads" or (backend == "auto" and settings.thread_pool and users_code):
-            self._worker, self.thread_count = runners.asked_for_thread, workers
+            self._worker, self.thread_count = runners.on_pool_thread, workers
         elif users_code:
             self._use_pool(users_code, previous._pool if previous and previous.is_usable else None)
         else:
             self.thread_count = min(workers, usable_cores())
-            self._chooses = backend == "auto"
+            self._is_automatic = backend == "auto"
 
     @property
     def wants_threads(self) -> bool:
@@ -73,7 +78,7 @@ class Executor:
 
     def expect(self, is_slow: bool) -> None:
         """Under "auto", a source that is not known to be slow has to prove it by its times."""
-        if self._chooses and is_slow != self._was_slow:
+        if self._is_automatic and is_slow != self._was_slow:
             self.thread_count = min(self._settings.num_workers, usable_cores())
             self._was_slow, self._trial = is_slow, None if is_slow else ThreadTrial()
 
@@ -85,7 +90,7 @@ class Executor:
             run_steps(self._ahead, batch)
         if trial is None:
             return batch
-        do_threads_pay = trial.verdict(time.perf_counter() - start, len(task))
+        do_threads_pay = trial.do_threads_pay(time.perf_counter() - start, len(task))
         if do_threads_pay is not None:
             self.thread_count *= do_threads_pay
             self._trial = None
@@ -99,10 +104,10 @@ class Executor:
 
     def start_threads(self) -> Threads:
         steps, runner, skips = self._ahead, self._pool or self._worker, self._settings.skips
-        starts_alone = runner is runners.asked_for_thread and not self._has_started
+        starts_alone = runner is runners.on_pool_thread and not self._has_started
         self._has_started = True
-        is_lone = runner is runners.asked_for_thread and self.thread_count == 1
-        lone_thread = self._lone_thread
+        is_single = runner is runners.on_pool_thread and self.thread_count == 1
+        single_thread_lock = self._single_thread_lock
         modes, float_errors, native = Modes.current(), np.geterr(), self._native
 
         def load(task: Task) -> Batch:
@@ -110,7 +115,9 @@ class Executor:
             return batch if native and native(batch) else run_steps(steps, batch)
 
         def load_alone(task: Task) -> Batch:
-            with lone_thread:  # that of a dropped epoch may still be in the user's code
+            with (
+                single_thread_lock
+            ):  # the thread of a dropped epoch may still be in the user's code
                 return load(task)
 
         def set_up() -> None:
@@ -119,16 +126,16 @@ class Executor:
 
         threads = Threads(
             self.thread_count,
-            load_alone if is_lone else load,
+            load_alone if is_single else load,
             set_up,
             starts_alone and any(step.runs is Runs.IN_WORKER for step in steps),
         )
         self._threads.add(threads)
         return threads
 
-    def give_up_waiting(self) -> None:
+    def abandon_stuck_thread(self) -> None:
         """Later epochs are not to wait for a thread that is stuck."""
-        self._lone_thread = threading.Lock()
+        self._single_thread_lock = threading.Lock()
 
     def describe(self) -> str:
         threads = counted(self.thread_count, "thread")
@@ -145,7 +152,7 @@ class Executor:
         if self._pool is not None:
             self._pool.close()
         # Also those of epochs that were dropped: they hold files, which Windows cannot delete.
-        deadline = time.monotonic() + CLOSE_PATIENCE
+        deadline = time.monotonic() + CLOSE_TIMEOUT
         for threads in list(self._threads):
             threads.join(deadline)
 
@@ -170,4 +177,4 @@ class Executor:
         # One more than the workers, so that none idles while its last batch is finished off.
         self.thread_count = self._pool.size + 1
         # The pool times its workers itself; this only ends a wait for anything else.
-        self.patience = 4 * settings.timeout + 120
+        self.batch_timeout = 4 * settings.timeout + 120

@@ -10,7 +10,7 @@ import weakref
 from typing import Iterator
 
 from batchload.execution.executor import Executor
-from batchload.execution.threads import CLOSE_PATIENCE, Job, Threads
+from batchload.execution.threads import CLOSE_TIMEOUT, Job, Threads
 from batchload.sampling.task import Task
 from batchload.steps.batch import Batch
 
@@ -49,17 +49,17 @@ class Feed:
             return executor.load_here(waiting.popleft())
         # Another thread may stop us at any moment: it then finds this job, or we find its flag.
         job = self._awaited = jobs.popleft() if jobs else None
-        is_done = self._is_stopped or job is None or job.wait(executor.patience)
+        is_done = self._is_stopped or job is None or job.wait(executor.batch_timeout)
         self._awaited = None
         if self._is_stopped:
             raise RuntimeError(_CLOSED)
         if job is None:
             return None
         if not is_done:
-            executor.give_up_waiting()
+            executor.abandon_stuck_thread()
             names = Batch(job.argument).names(len(job.argument))
             raise multiprocessing.TimeoutError(
-                f"no batch came within {executor.patience:g} s for {names}; "
+                f"no batch came within {executor.batch_timeout:g} s for {names}; "
                 f"raise timeout= if the work is just slow. The thread is here:\n{job.stack()}"
             )
         if job.error is not None:
@@ -78,7 +78,7 @@ class Feed:
 
     def join(self) -> None:
         if self._threads is not None:
-            self._threads.join(time.monotonic() + CLOSE_PATIENCE)
+            self._threads.join(time.monotonic() + CLOSE_TIMEOUT)
 
     def _fill(self, depth: int) -> None:
         waiting, jobs = self._waiting, self._jobs

@@ -23,12 +23,12 @@ _closings: list[bool] = []  # for each time that it did, whether it was busy its
 
 def busy() -> ContextManager[None]:
     """Hold forks off, once any that is under way has ended."""
-    return _Being(True)
+    return _SetBusy(True)
 
 
 def waiting() -> ContextManager[None]:
     """Allow forks while a busy thread only waits for another process."""
-    return _Being(False)
+    return _SetBusy(False)
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ def closed() -> Iterator[None]:
         _open()
 
 
-class _Being:
+class _SetBusy:
     __slots__ = ("_state",)
 
     def __init__(self, is_busy: bool) -> None:

@@ -16,7 +16,7 @@ class ThreadTrial:
         self._count = self._largest = 0
         self._fastest = math.inf
 
-    def verdict(self, seconds: float, samples: int) -> bool | None:
+    def do_threads_pay(self, seconds: float, samples: int) -> bool | None:
         """Whether threads pay, now that one more batch was timed; None if it is too early."""
         self._largest = max(self._largest, samples)
         if 2 * samples < self._largest:  # an epoch's short last batch says little of the others

@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 from batchload.bridge import patches
 from batchload.execution import fork_gate
 
-CLOSE_PATIENCE = 2.0
+CLOSE_TIMEOUT = 2.0
 
 _running: weakref.WeakSet[Threads] = weakref.WeakSet()
 _current = threading.local()
@@ -58,12 +58,12 @@ class Job:
         return "".join(traceback.format_stack(frame)) if frame else ""
 
 
-class _Turn:
+class _Ticket:
     """A job's place in the order of submission."""
 
     __slots__ = ("_before", "_is_over", "_passed")
 
-    def __init__(self, previous: _Turn | None) -> None:
+    def __init__(self, previous: _Ticket | None) -> None:
         self._passed: threading.Lock = threading.Lock()
         self._before = previous._passed if previous else None
         self._passed.acquire()
@@ -74,7 +74,7 @@ class _Turn:
         if before is not None:
             before.acquire()
 
-    def give_up(self) -> None:
+    def pass_on(self) -> None:
         if not self._is_over:
             self._is_over = True
             self._passed.release()
@@ -88,7 +88,7 @@ def in_turn() -> Iterator[None]:
         turn.wait()
     yield
     if turn is not None:
-        turn.give_up()
+        turn.pass_on()
 
 
 class Threads:
@@ -102,8 +102,8 @@ class Threads:
         self, count: int, work: Callable[[Any], Any], set_up: Callable[[], None], starts_alone: bool
     ) -> None:
         self._work, self._set_up = work, set_up
-        self._jobs: queue.SimpleQueue[tuple[Job, _Turn] | None] = queue.SimpleQueue()
-        self._last_turn: _Turn | None = None
+        self._jobs: queue.SimpleQueue[tuple[Job, _Ticket] | None] = queue.SimpleQueue()
+        self._last_turn: _Ticket | None = None
         self._is_stopped = False
         self._may_join = threading.Event()
         if not starts_alone:
@@ -126,7 +126,7 @@ class Threads:
             raise
 
     def submit(self, job: Job) -> None:
-        self._last_turn = _Turn(self._last_turn)
+        self._last_turn = _Ticket(self._last_turn)
         self._jobs.put((job, self._last_turn))
 
     def stop(self) -> None:
@@ -149,7 +149,7 @@ class Threads:
             if not self._may_join.is_set():
                 self._may_join.set()
 
-    def _run(self, entry: tuple[Job, _Turn] | None) -> bool:
+    def _run(self, entry: tuple[Job, _Ticket] | None) -> bool:
         if entry is None:
             return False
         job, _current.turn = entry
@@ -162,14 +162,14 @@ class Threads:
         except BaseException as error:
             job.error = error
         finally:
-            _current.turn.give_up()
+            _current.turn.pass_on()
         job.finish()
         return True
 
 
 def _finish() -> None:
     # A thread that is inside MXNet or a kernel while Python shuts down can crash the exit.
-    running, deadline = list(_running), time.monotonic() + CLOSE_PATIENCE
+    running, deadline = list(_running), time.monotonic() + CLOSE_TIMEOUT
     for threads in running:
         threads.stop()
     for threads in running:

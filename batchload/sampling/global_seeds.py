@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import random
-import threading
 import warnings
 from typing import Any, Callable, ContextManager, Iterator
 
@@ -15,7 +14,7 @@ from batchload.bridge.seeding import exchange, seeded_on_first_draw
 
 _SETTERS = (random, "seed"), (random, "setstate"), (np.random, "seed"), (np.random, "set_state")
 
-_turn = threading.RLock()
+_turn = patches.ProcessLock()
 _patience = 30.0
 
 
@@ -40,7 +39,7 @@ def _seed(seed: int) -> None:
 def borrowed(seed: int) -> Iterator[None]:
     """For the calling thread, which gets all generators back as they were. Threads take turns."""
     global _patience
-    turn = _turn
+    turn = _turn.current
     has_turn = turn.acquire(timeout=_patience)
     if not has_turn and _patience:
         _patience = 0  # the other thread's code may be waiting for this very batch
@@ -104,11 +103,3 @@ def _numpy_state() -> dict[str, Any]:
     if state["bit_generator"] == "MT19937":  # whose words are set sooner from a list
         state["state"]["key"] = state["state"]["key"].tolist()
     return state
-
-
-def _unlock_in_child() -> None:
-    global _turn
-    _turn = threading.RLock()
-
-
-patches.at_fork(after_in_child=_unlock_in_child)

@@ -17,9 +17,9 @@ from batchload.bridge.modes import Modes
 from batchload.execution import fork_gate
 from batchload.execution.processes import open_files, payload, worker
 from batchload.execution.processes.descriptors import fork_keeping
-from batchload.execution.processes.ends import handle_of
 from batchload.execution.processes.interpreter import Interpreter
 from batchload.execution.processes.process import Process
+from batchload.execution.processes.worker_handles import handle_of
 from batchload.steps.base import Step
 
 _WORKER_NAMES = {"fork": "Fork", "forkserver": "ForkServer", "spawn": "Spawn"}
@@ -74,7 +74,7 @@ class Launcher:
         descriptor = os.dup(self._template.connection.fileno())
         # If the template has just died, the worker is found to have done so too.
         with contextlib.suppress(OSError, RuntimeError), socket.socket(fileno=descriptor) as line:
-            reduction.sendfds(line, process.ends.handles())
+            reduction.sendfds(line, process.handles.numbers())
         process.launched(None)
         return process
 
@@ -108,11 +108,11 @@ class Launcher:
             arrays.wait_for_all()  # a fork aborts on an operator's error that nobody has seen
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
             try:
-                pid = fork_keeping(template.ends.connection)
+                pid = fork_keeping(template.handles.connection)
                 if pid == 0:
                     with worker.exiting():
                         steps = worker.Steps([*self._steps, *self._fallbacks])
-                        worker.run_template(template.ends.connection, steps, files)
+                        worker.run_template(template.handles.connection, steps, files)
                 template.launched(pid)
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -149,7 +149,7 @@ class Launcher:
     def _spawn(self) -> Process:
         assert self._code is not None
         process = Process()
-        handles = [*process.ends.handles(), handle_of(self._code.file)]
+        handles = [*process.handles.numbers(), handle_of(self._code.file)]
         try:
             pid = self._interpreter.start(handles, tuple(self._modes), self._code.needs_mxnet)
         except OSError:

@@ -1,4 +1,4 @@
-"""Send a batch to a worker, and see it through whatever happens to the worker."""
+"""Send a batch to a worker, and to another one if that worker dies."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Pool:
         if message is None:
             for each in steps:
                 if len(batch):
-                    runners.unasked_thread(each, batch)
+                    runners.on_kernel_thread(each, batch)
                     batch.drop_failed()
             return
         message = self._ask(message, step, batch)
@@ -175,7 +175,7 @@ class Pool:
                         raise multiprocessing.TimeoutError(
                             f"a worker spent over {self._timeout:g} s in {step.label} on "
                             f"{batch.names(len(batch))}; raise timeout= if it is just slow. "
-                            f"It was here:\n{process.last_words}"
+                            f"It was here:\n{process.crash_report}"
                         )
                     self._supervisor.give_back(process)
                     if not had_room:
@@ -189,5 +189,5 @@ class Pool:
         raise RuntimeError(
             f"{deaths if deaths == _MOST_DEATHS else 'too many'} workers died in {step.label} on "
             f"{batch.names(len(batch))}; one of these crashes it or takes too much memory. "
-            f"Try them with num_workers=0.\n{process.last_words}".strip()
+            f"Try them with num_workers=0.\n{process.crash_report}".strip()
         )

@@ -12,9 +12,9 @@ import psutil
 
 from batchload.execution import fork_gate
 from batchload.execution.processes.descriptors import nameless_file, private
-from batchload.execution.processes.ends import AT_WORK, STACK_SIGNAL, Ends
 from batchload.execution.processes.messages import Message, Ready
 from batchload.execution.processes.slot import Slot
+from batchload.execution.processes.worker_handles import AT_WORK, STACK_SIGNAL, WorkerHandles
 
 WATCH_SECONDS = 0.2
 _START_SECONDS = 600
@@ -27,44 +27,44 @@ class StartFailed(RuntimeError):
 
 
 class Process:
-    """`ends` go to the new process. Only one thread uses it at a time, but any may `kill` it."""
+    """A worker, seen from the loader. One thread uses it at a time, but any may `kill` it."""
 
     def __init__(self) -> None:
         with fork_gate.busy():  # a child must not inherit what is not yet marked as private
             self.connection, far_connection = map(private, multiprocessing.Pipe())
             reader, writer = os.pipe()
             self._lifeline = private(os.fdopen(writer, "wb", 0))
-            self.ends = Ends(
+            self.handles = WorkerHandles(
                 far_connection,
                 private(os.fdopen(reader, "rb", 0)),
                 nameless_file(),
                 nameless_file(in_memory=False),
             )
-        self.slot = Slot(self.ends.slot)
+        self.slot = Slot(self.handles.slot)
         self.is_ready = False
         self.was_at_work = False  # these two are known once it has ended
-        self.last_words = ""
-        self._handle: psutil.Process | None = None  # which tells a reused pid from its own
+        self.crash_report = ""
+        self._process: psutil.Process | None = None  # which tells a reused pid from its own
 
     @property
     def pid(self) -> int | None:
-        return self._handle.pid if self._handle else None
+        return self._process.pid if self._process else None
 
     def launched(self, pid: int | None) -> None:
-        """The new process has its ends. One that a template forks tells its pid when ready."""
+        """Call once the new process has its handles. A template's fork reports its pid later."""
         with fork_gate.busy():
-            self.ends.connection.close()
-            self.ends.lifeline.close()
+            self.handles.connection.close()
+            self.handles.lifeline.close()
         if pid is not None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                self._handle = psutil.Process(pid)
+                self._process = psutil.Process(pid)
 
     def await_ready(self) -> Ready:
         try:
             if not self.connection.poll(_START_SECONDS):
                 raise StartFailed(f"a worker process took over {_START_SECONDS} s to start")
             ready: Ready = self.connection.recv()
-            self._handle = self._handle or psutil.Process(ready.pid)
+            self._process = self._process or psutil.Process(ready.pid)
         except (EOFError, OSError, psutil.NoSuchProcess):
             raise StartFailed(
                 "a worker process ended while it was starting; it may have run out of memory, or "
@@ -79,7 +79,7 @@ class Process:
         """The reply, unless it is overdue, and whether shared memory had room both ways."""
         fitted = message.send(self.connection, self.slot)
         waited = 0.0  # not by the clock, which also runs while the whole job is suspended
-        while not self._has_spoken(min(WATCH_SECONDS, timeout)):
+        while not self._has_reply(min(WATCH_SECONDS, timeout)):
             if not self.is_alive():  # a child of its own may be holding the pipe open
                 raise EOFError
             waited += WATCH_SECONDS
@@ -90,14 +90,14 @@ class Process:
         return reply, fitted and not reply.went_by_pipe
 
     def is_alive(self) -> bool:
-        handle = self._handle
+        handle = self._process
         try:
             return bool(handle and handle.is_running() and handle.status() != psutil.STATUS_ZOMBIE)
         except psutil.Error:
             return False
 
     def has_hung_up(self) -> bool:
-        """For an idle worker, which has nothing else to say."""
+        """Only for an idle worker, which sends nothing else."""
         try:
             return self.connection.poll()
         except OSError:
@@ -105,12 +105,12 @@ class Process:
 
     def kill(self) -> None:
         with contextlib.suppress(psutil.Error):
-            if self._handle is not None:
-                self._handle.kill()
+            if self._process is not None:
+                self._process.kill()
 
     def end(self, grace: float = 0) -> None:
         """Kill it, unless it ends within `grace` seconds of the hang-up, and release everything."""
-        if self.ends.report.closed:
+        if self.handles.report.closed:
             return
         if grace:
             with fork_gate.busy():
@@ -118,15 +118,15 @@ class Process:
             self._reap(grace)
         self.kill()
         self._reap(_REAP_SECONDS)
-        self.ends.report.seek(0)
-        report = self.ends.report.read()
+        self.handles.report.seek(0)
+        report = self.handles.report.read()
         self.was_at_work = report.startswith(AT_WORK)
-        self.last_words = report.decode(errors="replace").strip()
+        self.crash_report = report.decode(errors="replace").strip()
         with fork_gate.busy():
-            for resource in (self.connection, self._lifeline, self.slot, self.ends):
+            for resource in (self.connection, self._lifeline, self.slot, self.handles):
                 resource.close()
 
-    def _has_spoken(self, seconds: float) -> bool:
+    def _has_reply(self, seconds: float) -> bool:
         if not hasattr(select, "poll"):
             return self.connection.poll(seconds)
         poll = select.poll()  # the connection's own builds a whole selector for each batch
@@ -135,19 +135,19 @@ class Process:
 
     def _reap(self, seconds: float) -> None:
         with contextlib.suppress(psutil.Error):
-            if self._handle is not None and self._handle.ppid() == os.getpid():
-                self._handle.wait(seconds)
+            if self._process is not None and self._process.ppid() == os.getpid():
+                self._process.wait(seconds)
 
     def _ask_for_stack(self) -> None:
-        if STACK_SIGNAL is None or self._handle is None:
+        if STACK_SIGNAL is None or self._process is None:
             return
         with contextlib.suppress(psutil.Error):
-            self._handle.send_signal(STACK_SIGNAL)
-            self._handle.resume()  # one that was stopped could not answer
+            self._process.send_signal(STACK_SIGNAL)
+            self._process.resume()  # one that was stopped could not answer
         deadline, previous = time.monotonic() + _STACK_SECONDS, 0
         while time.monotonic() < deadline:
             time.sleep(0.05)
-            size = os.fstat(self.ends.report.fileno()).st_size
+            size = os.fstat(self.handles.report.fileno()).st_size
             if size == previous and size > len(AT_WORK):
                 break
             previous = size

@@ -1,4 +1,4 @@
-"""A set of workers that stays complete."""
+"""Keep the right number of workers running, and lend them to threads."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Supervisor:
     def __init__(self, launcher: Launcher, size: int) -> None:
         self.size = size
         self._owner = os.getpid()
-        self._trouble: BaseException | None = None  # why no more workers will come
+        self._stop_reason: BaseException | None = None  # why no more workers will come
         self._launcher = launcher
         self._failed_starts = 0  # in a row
         self._changed = threading.Condition()
@@ -47,7 +47,7 @@ class Supervisor:
 
     @property
     def is_usable(self) -> bool:
-        return self._trouble is None and self._owner == os.getpid()
+        return self._stop_reason is None and self._owner == os.getpid()
 
     def borrow(self) -> Process:
         """First come, first served, so that the batch that is due first is started first."""
@@ -55,11 +55,11 @@ class Supervisor:
             self._turns.append(turn := object())
             try:
                 self._changed.wait_for(
-                    lambda: self._trouble is not None or (self._idle and self._turns[0] is turn)
+                    lambda: self._stop_reason is not None or (self._idle and self._turns[0] is turn)
                 )
-                if self._trouble is not None:
-                    message = f"the loader has no workers: {self._trouble}"
-                    raise RuntimeError(message) from self._trouble
+                if self._stop_reason is not None:
+                    message = f"the loader has no workers: {self._stop_reason}"
+                    raise RuntimeError(message) from self._stop_reason
                 return self._idle.popleft()
             finally:
                 self._turns.remove(turn)
@@ -67,7 +67,7 @@ class Supervisor:
 
     def give_back(self, process: Process) -> None:
         with self._changed:
-            if self._trouble is None and len(self._members) <= self.size:
+            if self._stop_reason is None and len(self._members) <= self.size:
                 self._idle.append(process)
                 self._changed.notify_all()
                 return
@@ -85,10 +85,12 @@ class Supervisor:
 
     def warn_dead(self, process: Process, circumstances: str) -> None:
         """Warn of a worker that was reaped because it had died."""
-        if self._trouble is None:
+        if self._stop_reason is None:
             name = f"worker {process.pid}" if process.pid else "new worker"
             message = f"batchload's {name} died {circumstances}; another takes its place."
-            warnings.warn(f"{message}\n{process.last_words}".strip(), RuntimeWarning, stacklevel=2)
+            warnings.warn(
+                f"{message}\n{process.crash_report}".strip(), RuntimeWarning, stacklevel=2
+            )
 
     def dismiss(self, waits: bool = True) -> None:
         if self._owner != os.getpid():  # a forked copy, whose descriptors are closed already
@@ -101,10 +103,10 @@ class Supervisor:
         """Waits only at exit: the garbage collector's thread may hold what the supervisor needs."""
         self.dismiss(waits=not threading.main_thread().is_alive())
 
-    def _stop(self, trouble: BaseException) -> None:
+    def _stop(self, reason: BaseException) -> None:
         with self._changed:
-            if self._trouble is None:
-                self._trouble = trouble
+            if self._stop_reason is None:
+                self._stop_reason = reason
             members = list(self._members)
             self._changed.notify_all()
         for process in members:
@@ -113,7 +115,7 @@ class Supervisor:
 
     def _supervise(self) -> None:
         try:
-            while self._trouble is None:
+            while self._stop_reason is None:
                 self._vacancy.clear()
                 self._reap_idle_dead()
                 try:
@@ -122,7 +124,7 @@ class Supervisor:
                     self._failed_starts += 1
                     if self._failed_starts == _MOST_FAILED_STARTS:
                         raise
-                    if self._trouble is None:
+                    if self._stop_reason is None:
                         time.sleep(WATCH_SECONDS / 2 * self._failed_starts)
                 self._vacancy.wait(WATCH_SECONDS)
         except BaseException as error:
@@ -144,13 +146,13 @@ class Supervisor:
     def _fill_vacancies(self) -> None:
         starting: list[Process] = []
         try:
-            while len(self._members) < self.size and self._trouble is None:
+            while len(self._members) < self.size and self._stop_reason is None:
                 starting.append(process := self._launcher.start())
                 with self._changed:
                     self._members.add(process)
                 if process.is_ready:  # the very first, which should not wait for the others
                     self._admit(starting)
-            while starting and self._trouble is None:
+            while starting and self._stop_reason is None:
                 self._admit(starting)
         finally:
             for process in starting:

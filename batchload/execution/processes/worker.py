@@ -18,10 +18,10 @@ from batchload.bridge.modes import Modes
 from batchload.bridge.patches import when_loaded
 from batchload.execution.processes import open_files, payload, pickling
 from batchload.execution.processes.descriptors import fork_keeping, private
-from batchload.execution.processes.ends import Ends, opened_file
 from batchload.execution.processes.messages import Message, Ready, Reply, Request, compact
 from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
+from batchload.execution.processes.worker_handles import WorkerHandles, opened_file
 from batchload.sampling import global_seeds
 from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
@@ -45,27 +45,27 @@ class Steps:
         return self._steps[number]
 
 
-def run_spawned(handles: Sequence[int], modes: Sequence[bool], needs_mxnet: bool) -> None:
+def run_spawned(numbers: Sequence[int], modes: Sequence[bool], needs_mxnet: bool) -> None:
     """The entry point of a new interpreter."""
     with exiting():
-        ends = Ends.opened(handles[:-1])
+        handles = WorkerHandles.opened(numbers[:-1])
         try:
             when_loaded("mxnet", lambda mxnet: Modes(*modes).adopt())
             if needs_mxnet:
                 import mxnet  # noqa: F401
-            with opened_file(handles[-1]) as file:
+            with opened_file(numbers[-1]) as file:
                 loaded, spare = payload.read(file)
             steps = Steps(loaded, lambda: pickling.loads(spare))
             if "mxnet" in sys.modules:
                 arrays.wait_for_all()  # a template must not fork with operators queued
         except BaseException as error:
-            ends.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
+            handles.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
             return
-        ends.connection.send(Ready(os.getpid(), _bytes_with_mxnet()))
-        if ends.connection.recv() == AS_TEMPLATE:
-            run_template(ends.connection, steps, open_files.noted(loaded))
+        handles.connection.send(Ready(os.getpid(), _bytes_with_mxnet()))
+        if handles.connection.recv() == AS_TEMPLATE:
+            run_template(handles.connection, steps, open_files.noted(loaded))
         else:
-            _serve(ends, steps, is_spawned=True)
+            _serve(handles, steps, is_spawned=True)
 
 
 @contextlib.contextmanager
@@ -96,9 +96,9 @@ def run_template(connection: Any, steps: Steps, files: Sequence[open_files.OpenF
     try:
         while True:
             if connection.poll(_REAP_SECONDS):
-                ends = Ends.opened(reduction.recvfds(line, len(Ends._fields)))
-                workers.add(_fork_worker(ends, steps, files))
-                ends.close()
+                handles = WorkerHandles.opened(reduction.recvfds(line, len(WorkerHandles._fields)))
+                workers.add(_fork_worker(handles, steps, files))
+                handles.close()
             workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
     finally:
         for pid in workers:
@@ -113,43 +113,45 @@ def flush_streams() -> None:
             stream.flush()
 
 
-def _fork_worker(ends: Ends, steps: Steps, files: Sequence[open_files.OpenFile]) -> int:
-    pid = fork_keeping(*ends)
+def _fork_worker(handles: WorkerHandles, steps: Steps, files: Sequence[open_files.OpenFile]) -> int:
+    pid = fork_keeping(*handles)
     if pid == 0:
         with exiting():
             open_files.reopen(files)
             # As `multiprocessing` does, or all workers would share a Manager's one connection.
             util._run_after_forkers()  # type: ignore[attr-defined]
-            ends.connection.send(Ready(os.getpid()))
-            _serve(ends, steps, is_spawned=False)
+            handles.connection.send(Ready(os.getpid()))
+            _serve(handles, steps, is_spawned=False)
     return pid
 
 
-def _serve(ends: Ends, steps: Steps, is_spawned: bool) -> None:
-    ends.die_with_loader()
-    ends.report_crashes()
-    _introduce(ends, *ends.connection.recv())
-    slot = Slot(ends.slot)
+def _serve(handles: WorkerHandles, steps: Steps, is_spawned: bool) -> None:
+    handles.die_with_loader()
+    handles.report_crashes()
+    _set_identity(handles, *handles.connection.recv())
+    slot = Slot(handles.slot)
     while True:
-        message = Message.receive(ends.connection, slot)
+        message = Message.receive(handles.connection, slot)
         try:
             request = message.opened()
-            with ends.at_work(request.timeout):
-                reply = _answer(request, [steps[number] for number in request.steps], is_spawned)
+            with handles.at_work(request.timeout):
+                reply = _reply_to(request, [steps[number] for number in request.steps], is_spawned)
         except BaseException as error:
             reply = Message.of(PackedError.of(error))
         flush_streams()
-        reply.send(ends.connection, slot)
+        reply.send(handles.connection, slot)
 
 
-def _introduce(ends: Ends, name: str, identity: tuple[int, ...], parent: str, pid: int) -> None:
+def _set_identity(
+    handles: WorkerHandles, name: str, identity: tuple[int, ...], parent: str, pid: int
+) -> None:
     """Gluon has no `worker_init_fn`, so code asks `multiprocessing` which worker it is in."""
     vars(process.current_process()).update(_name=name, _identity=identity)
-    loader = process._ParentProcess(parent, pid, ends.sentinel(pid))  # type: ignore[attr-defined]
+    loader = process._ParentProcess(parent, pid, handles.sentinel(pid))  # type: ignore[attr-defined]
     process._parent_process = loader  # type: ignore[attr-defined]
 
 
-def _answer(request: Request, steps: Sequence[Step], is_spawned: bool) -> Message:
+def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> Message:
     if "mxnet" in sys.modules:
         Modes(*request.modes).adopt()
     batch = Batch(request.task, request.data, skips=request.skips)
@@ -160,7 +162,8 @@ def _answer(request: Request, steps: Sequence[Step], is_spawned: bool) -> Messag
     failures = {
         at: (bad.index, PackedError.of(bad.error)) for at, bad in (batch.failures or {}).items()
     }
-    timings = [(*timing[:3], f"batchload process {os.getpid()}") for timing in batch.timings]
+    lane = f"batchload process {os.getpid()}"
+    timings = [(stage, start, seconds, lane) for stage, start, seconds, _ in batch.timings]
     size = _bytes_with_mxnet() if is_spawned else 0
     try:
         task, data = None if batch.task is request.task else batch.task, compact(batch.data)

@@ -1,4 +1,4 @@
-"""What a worker or a template holds of its loader, and how it uses that to die well."""
+"""The pipes and files that join a worker to its loader, and how it reports a crash through them."""
 
 from __future__ import annotations
 
@@ -15,31 +15,34 @@ from batchload.execution.processes.descriptors import private
 
 # Makes a worker write its stack, even inside a C call that holds the GIL. Windows has none.
 STACK_SIGNAL = getattr(signal, "SIGUSR2", None)
-# The report begins with this for as long as the worker is at a batch.
+# The first byte of the report tells whether the worker was busy with a batch when it died.
 AT_WORK, _IDLE = b"\n", b" "
 
 
-class Ends(NamedTuple):
+class WorkerHandles(NamedTuple):
+    """The worker's side of each. A template process gets the same."""
+
     connection: Any
     lifeline: IO[bytes]  # a pipe that nobody writes, which closes when the loader is gone
-    slot: IO[bytes]
+    slot: IO[bytes]  # the shared memory for batches
     report: IO[bytes]  # for the stack of a crashed or stuck worker
 
     @classmethod
-    def opened(cls, handles: Sequence[int]) -> Ends:
+    def opened(cls, numbers: Sequence[int]) -> WorkerHandles:
+        """From the descriptors, or Windows handles, that `numbers` gave in the loader."""
         if sys.platform == "win32":
-            connection = connections.PipeConnection(handles[0])
+            connection = connections.PipeConnection(numbers[0])
         else:
-            os.set_inheritable(handles[0], False)
-            connection = connections.Connection(handles[0])
-        return cls(private(connection), *map(opened_file, handles[1:]))
+            os.set_inheritable(numbers[0], False)
+            connection = connections.Connection(numbers[0])
+        return cls(private(connection), *map(opened_file, numbers[1:]))
 
-    def handles(self) -> list[int]:
-        return [self.connection.fileno(), *map(handle_of, self[1:])]
+    def numbers(self) -> list[int]:
+        return [self.connection.fileno(), *map(handle_of, (self.lifeline, self.slot, self.report))]
 
     def close(self) -> None:
-        for end in self:
-            end.close()
+        for handle in self:
+            handle.close()
 
     def sentinel(self, loader: int) -> int:
         """What `multiprocessing` can wait on for the end of the process with that pid."""
