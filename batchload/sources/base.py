@@ -73,7 +73,7 @@ class IndexSource(Source):
 
 def checked_rows(indices: Indices, length: int) -> np.ndarray:
     """The indices as int64 in [0, length). Every index passes here before it becomes an address."""
-    if not isinstance(indices, (range, np.ndarray)) and not _are_integers(indices):
+    if not isinstance(indices, (range, np.ndarray)) and not INTEGERS.issuperset(map(type, indices)):
         indices = [_integer(row, index) for row, index in enumerate(indices)]
     rows = indices if type(indices) is np.ndarray else as_array(indices)
     if rows.dtype is not _INT64 and rows.dtype.kind == "i":  # NumPy's default on Windows is int32
@@ -110,11 +110,9 @@ def _out_of_range(row: int, index: Any, length: int) -> RowProblem:
     return RowProblem(row, text, IndexError)
 
 
-def _are_integers(indices: Indices) -> bool:
-    return all(issubclass(cls, (int, np.integer)) for cls in set(map(type, indices)))
-
-
 def _integer(row: int, index: Any, trouble: str = "") -> int:
+    if isinstance(index, (int, np.integer)):
+        return int(index)
     value = index.asnumpy() if hasattr(index, "asnumpy") else np.asarray(index)
     is_whole = value.dtype.kind in "iu" or (value.dtype.kind == "f" and hasattr(index, "asnumpy"))
     if value.size != 1 or not is_whole:
