@@ -47,6 +47,8 @@ class ArrayLibrary(enum.Enum):
 
 
 class _Api:
+    """MXNet's classes and C functions, looked up once."""
+
     def __init__(self) -> None:
         import mxnet
 
@@ -105,8 +107,8 @@ def require_room(shape: tuple[int, ...]) -> None:
         )
 
 
-class _Order:
-    """The arguments for making one sort of array, which every batch asks for again."""
+class _Allocation:
+    """The arguments for making arrays of one shape and dtype. Every batch needs them again."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> None:
         require_room(shape)
@@ -123,7 +125,7 @@ class _Order:
         self.size = math.prod(shape) * dtype.itemsize
 
 
-_order = functools.lru_cache(maxsize=64)(_Order)
+_allocation = functools.lru_cache(maxsize=64)(_Allocation)
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> tuple[Any, int]:
@@ -131,18 +133,18 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> 
     if library is ArrayLibrary.NUMPY:
         values = np.empty(shape, dtype)
         return values, values.ctypes.data
-    order = _order(shape, dtype, library)
-    api = order.api
+    allocation = _allocation(shape, dtype, library)
+    api = allocation.api
     if api.has_large_arrays:
         array = as_library(api.mx.nd.empty(shape, api.mx.cpu(0), dtype), library)
     else:
         handle = ctypes.c_void_p()
-        if status := api.quick.MXNDArrayCreateEx(*order.arguments, ctypes.byref(handle)):
+        if status := api.quick.MXNDArrayCreateEx(*allocation.arguments, ctypes.byref(handle)):
             api.check(status)
-        array = order.cls(handle)
+        array = allocation.cls(handle)
     address = _address(api.quick, array)
-    if order.size >= 2 * _HUGE_PAGE:
-        _prefer_huge_pages(address, order.size)
+    if allocation.size >= 2 * _HUGE_PAGE:
+        _prefer_huge_pages(address, allocation.size)
     return array, address
 
 

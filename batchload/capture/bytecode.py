@@ -1,4 +1,4 @@
-"""What a function's code could do on any of its paths, without asking a stand-in."""
+"""Find what proxies cannot intercept, such as a write to a global, in a function's bytecode."""
 
 from __future__ import annotations
 
@@ -18,35 +18,37 @@ _FORBIDDEN = {
         ("MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING"), ("matches on a type", "use isinstance")
     ),
 }
-# Ways from a harmless object to a frame or a file.
+# Through these, code could get from a harmless object to a frame or a file.
 _FORBIDDEN_ATTRIBUTES = ("__", "gi_", "cr_", "ag_", "tb_", "tofile", "dump")
-_ANSWERED = ("__getitem__", "__len__")  # as `x[i]` and `len(x)` are
+_ALLOWED_SPECIALS = ("__getitem__", "__len__")  # they mean the same as `x[i]` and `len(x)`
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
 
 
-class Offence(NamedTuple):
+class Violation(NamedTuple):
     line: int
     reason: str
     advice: str
 
 
 class Survey(NamedTuple):
-    """Of a function's code and all the code that is nested in it."""
+    """What was found in a function's code, nested functions included."""
 
-    offence: Offence | None
+    violation: Violation | None
     tests_identity: bool  # against None, True or False
     names: frozenset[str]  # of globals, cells and attributes
 
 
 @functools.lru_cache(maxsize=512)
 def survey(code: types.CodeType) -> Survey:
-    offences, names = [], set(code.co_freevars)
+    violations, names = [], set(code.co_freevars)
     tests_identity = False
     for part in with_nested(code):
         names.update(part.co_names)
         if _may_retry_for_ever(part):
             advice = "write `except Exception`"
-            offences.append(Offence(part.co_firstlineno, "has a loop and a bare `except`", advice))
+            violations.append(
+                Violation(part.co_firstlineno, "has a loop and a bare `except`", advice)
+            )
         lines, line, previous = dict(dis.findlinestarts(part)), part.co_firstlineno, None
         for instruction in dis.get_instructions(part):
             operation, name = instruction.opname, instruction.argval
@@ -57,21 +59,21 @@ def survey(code: types.CodeType) -> Survey:
             )
             tests_identity |= is_identity or operation.endswith("_NONE")
             if is_identity and not _follows_singleton(instruction, previous):
-                offences.append(Offence(line, "compares with `is`", "use =="))
+                violations.append(Violation(line, "compares with `is`", "use =="))
             elif is_nonlocal:
                 reason = f"has a side effect: it assigns the nonlocal {name}"
-                offences.append(Offence(line, reason, NO_SIDE_EFFECT))
+                violations.append(Violation(line, reason, NO_SIDE_EFFECT))
             elif operation in _FORBIDDEN:
                 reason, advice = _FORBIDDEN[operation]
-                offences.append(Offence(line, reason.format(name), advice))
+                violations.append(Violation(line, reason.format(name), advice))
             elif (
                 operation in _LOADS
                 and name.startswith(_FORBIDDEN_ATTRIBUTES)
-                and name not in _ANSWERED
+                and name not in _ALLOWED_SPECIALS
             ):
-                offences.append(Offence(line, f"uses {name}", ""))
+                violations.append(Violation(line, f"uses {name}", ""))
             previous = instruction
-    first = min(offences, default=None)
+    first = min(violations, default=None)
     return Survey(first, tests_identity, frozenset(names))
 
 

@@ -1,6 +1,6 @@
-"""The stand-in for what traced code captures: modules, functions, containers and settings.
+"""The proxy for what traced code captures: modules, functions, containers and settings.
 
-Each can be read but not changed, and each read leaves a guard behind.
+Each can be read but not changed, and each read adds a guard.
 """
 
 from __future__ import annotations
@@ -50,6 +50,8 @@ class Host(Protocol):
 
 
 class Captured(Subject):
+    """Any captured object that is no array."""
+
     def __init__(self, sandbox: Host, value: Any, name: str) -> None:
         super().__init__(sandbox.trace)
         self._sandbox = sandbox
@@ -146,7 +148,7 @@ class Captured(Subject):
         return self._items
 
     def _bound(self, found: Any, name: str) -> Any:
-        """What an attribute of the class becomes when it is read."""
+        """Apply the descriptor protocol to an attribute that was found in the class."""
         value, wrap = self._value, self._sandbox.wrap
         is_class = isinstance(value, type)
         if type(found) is staticmethod:
@@ -240,7 +242,7 @@ def _inherited(bases: Sequence[type], name: str, guards: Guards) -> Any:
 
 
 def stored_attribute(owner: Any, name: str, guards: Guards) -> tuple[Any, bool]:
-    """An attribute as it is stored, and whether by a class. None of the owner's code is run."""
+    """The stored attribute, and whether a class holds it. None of the owner's code is run."""
     if type(owner) is types.ModuleType:
         return guards.same(vars(owner).get, name, MISSING), False
     cls = guards.same(type, owner)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator as operators
-from typing import Any, Callable, Hashable, NoReturn
+from typing import Any, Callable, Hashable, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from batchload.capture.values import Constant, Storage, Stored, apply
 from batchload.graph.expr import Expr
 from batchload.graph.operations import OnNumbers
 from batchload.sources import reads
-from batchload.sources.reads import Lookup, Read, Window
+from batchload.sources.reads import Lookup, Read, SliceLookup
 from batchload.steps import trees
 from batchload.steps.columns import Column
 from batchload.steps.guards import MISSING
@@ -43,6 +43,11 @@ _SEARCHES = ((list, ".index"), (dict, ".get"))
 _ORDERINGS = ("lt", "le", "gt", "ge")
 
 
+class _ReadField(NamedTuple):
+    number: int
+    form: Hashable  # see `reads.form_of`
+
+
 class ItemCall:
     """`dataset[index]`, for a sample that is the index and then what the source read for it."""
 
@@ -50,8 +55,8 @@ class ItemCall:
         self.dataset = dataset
         self.__name__ = f"{type(dataset).__name__}.__getitem__"
         self.__code__ = type(dataset).__getitem__.__code__  # for `explain()`
-        self.fields: dict[Hashable, tuple[int, Hashable]] = {}  # of each read, with its form
-        self.found: list[Read] | None = None  # where the first trace notes its reads
+        self.fields: dict[Hashable, _ReadField] = {}  # by what is read, and from which fields
+        self.found: list[Read] | None = None  # collects the reads during the first trace
 
     def __call__(self, sample: tuple[Any, ...]) -> Any:
         return self.dataset[sample[0]]
@@ -69,6 +74,8 @@ class ItemCall:
 
 
 class _Reader:
+    """Turns each lookup that depends on the index into a field of the input."""
+
     def __init__(self, sandbox: Sandbox, call: ItemCall) -> None:
         self._sandbox, self._trace, self._call = sandbox, sandbox.trace, call
         self._lists: set[Hashable] = set()  # the fields whose samples are lists
@@ -81,11 +88,11 @@ class _Reader:
             return self._look_up(subject, args[0]) if is_read else MISSING
         field = subject.value().source
         if field in self._lists and operator == "getitem":
-            return self._stand_in(self._mapped(field, operators.getitem, self._plain(args[0])))
+            return self._proxy(self._mapped(field, operators.getitem, self._plain(args[0])))
         if field in self._lists and operator == "iter":
-            return iter(self._stand_in(self._mapped(field, tuple)))
+            return iter(self._proxy(self._mapped(field, tuple)))
         if field in self._lists and operator == "array":
-            return self._stand_in(self._mapped(field, np.asarray))
+            return self._proxy(self._mapped(field, np.asarray))
         is_as_read = not subject.value().operations
         if is_as_read and field == 0 and operator in _ORDERINGS:
             return self._range_check(subject, getattr(operators, operator), self._plain(args[0]))
@@ -108,7 +115,7 @@ class _Reader:
         if type(holder) is Constant:  # made anew by each trace
             identity = type(values), values.shape, values.dtype, arrays.view(values).tobytes()
         if type(values) is dict:
-            return self._stand_in(self._field(Lookup(values), identity, self._key(key)))
+            return self._proxy(self._field(Lookup(values), identity, self._key(key)))
         if type(key) is tuple and not arrays.library_of(values):
             self.refuse("indexes a list with a tuple")
         parts = key if type(key) is tuple else (key,)
@@ -126,14 +133,14 @@ class _Reader:
             if axis or key.step is not None or not arrays.library_of(values):
                 self.refuse("slices something other than the first axis of an array")
             bounds = [self._rows_of(self._key(bound)) for bound in (key.start, key.stop)]
-            field, kept = self._field(Window(values), (Window, identity), *bounds), 1
+            field, kept = self._field(SliceLookup(values), (SliceLookup, identity), *bounds), 1
         else:
             rows = self._rows_of(keys := self._key(key))
             field = self._field(Lookup(values, axis), (axis, identity), rows)
             kept = axis
             if len(parts) > 1 and keys and self._trace.inputs.require(rows, "an index").shape:
                 self.refuse("indexes one of several axes with an array")
-        item = self._stand_in(field)
+        item = self._proxy(field)
         return item[(*[slice(None)] * kept, *rest)] if rest else item
 
     def _search(self, holder: Captured, name: str, key: Any, *others: Any) -> Any:
@@ -145,7 +152,7 @@ class _Reader:
             self.refuse(f"calls {name}() on a container of objects")
         after = tuple(map(self._plain, others))
         make = functools.partial(reads.mapped, getattr(values, name), (), after)
-        return self._stand_in(self._field(make, (name, id(values), repr(after)), self._key(key)))
+        return self._proxy(self._field(make, (name, id(values), repr(after)), self._key(key)))
 
     def _in_numpy(self, sample: Sample, method: str) -> Any:
         given, field = sample.array_type(), sample.value().source
@@ -164,7 +171,7 @@ class _Reader:
         return result
 
     def _range_check(self, index: Sample, compare: Callable[[Any, Any], Any], limit: Any) -> Any:
-        """A test such as `i < len(self)`, which the source then makes of every index."""
+        """A test such as `i < len(self)`. The source checks that every index gives this answer."""
         index.array_type()  # a NumPy integer gives a NumPy bool, whose arithmetic is not Python's
         answer = compare(trees.samples(self._trace.inputs.fields[0], 1)[0], limit)
         check = functools.partial(reads.all_give, answer, compare, limit)
@@ -204,17 +211,18 @@ class _Reader:
         return value
 
     def _field(self, make: Callable[..., Column], identity: Any, *given: Any) -> int:
+        """The number of the field that `make` gives from the `given` fields."""
         call, columns = self._call, self._trace.inputs.fields
         if (identity, given) not in call.fields:
             if call.found is None:
                 self.refuse("reads other data than when the epoch began")
             column, field = make(*[columns[at] for at in given]), len(columns)
             call.found.append(read := Read(make, given, reads.form_of(column)))
-            call.fields[identity, given], columns[field] = (field, read.form), column
-        return call.fields[identity, given][0]
+            call.fields[identity, given], columns[field] = _ReadField(field, read.form), column
+        return call.fields[identity, given].number
 
-    def _stand_in(self, field: int) -> Any:
-        form = dict(self._call.fields.values())[field]
+    def _proxy(self, field: int) -> Any:
+        form = next(each.form for each in self._call.fields.values() if each.number == field)
         if isinstance(form, int):
             return tuple(self._part(field, at) for at in range(form))
         if isinstance(form, tuple):  # the dataset's own dict, so it is for reading only
@@ -226,7 +234,7 @@ class _Reader:
         return Sample(self._trace, self._sandbox.wrap, Expr(field), storage).proxy
 
     def _part(self, field: int, key: Any) -> Any:
-        return self._stand_in(self._mapped(field, operators.getitem, self._plain(key)))
+        return self._proxy(self._mapped(field, operators.getitem, self._plain(key)))
 
 
 def _holds_sample(key: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A twin of a function, with the same code and none of its surroundings."""
+"""Copy a function, so that its globals, closure cells and defaults are proxies."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from batchload.capture.trace import TRACED_GLOBALS, Trace, subject_of
 from batchload.capture.values import Wrap
 from batchload.steps.guards import MISSING
 
-# These reach their arguments through special methods only, which stand-ins answer themselves.
+# These reach their arguments through special methods only, which proxies intercept.
 _HARMLESS = frozenset(
     id(getattr(builtins, name))
     for name in "abs all any bool dict divmod enumerate len list map max min pow range reversed "
@@ -29,8 +29,8 @@ def rebound(function: types.FunctionType, trace: Trace, wrap: Wrap) -> Callable[
     names = "__code__", "__defaults__", "__kwdefaults__"
     code, defaults, named = (trace.guards.attribute(function, name) for name in names)
     found = survey(code)
-    if found.offence is not None:
-        line, reason, advice = found.offence
+    if found.violation is not None:
+        line, reason, advice = found.violation
         trace.refuse(reason, advice, location=f"{code.co_filename}:{line}")
     trace.tests_identity |= found.tests_identity
     cells = tuple(
@@ -38,11 +38,11 @@ def rebound(function: types.FunctionType, trace: Trace, wrap: Wrap) -> Callable[
         for cell, name in zip(function.__closure__ or (), code.co_freevars)
     )
     defaults = defaults and tuple(map(wrap, defaults))
-    twin = types.FunctionType(
+    copy = types.FunctionType(
         code, _Globals(function.__globals__, trace, wrap), None, defaults, cells
     )
-    twin.__kwdefaults__ = None if named is None else dict(wrap(named).items())
-    return twin
+    copy.__kwdefaults__ = None if named is None else dict(wrap(named).items())
+    return copy
 
 
 def implied_by_super() -> tuple[Any, Any]:

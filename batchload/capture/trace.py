@@ -1,4 +1,7 @@
-"""One attempt at tracing, and the object that the user's code sees in place of real ones."""
+"""The state of one trace, and the proxies that traced code gets in place of real objects.
+
+A `Proxy` forwards everything that is done with it to its `Subject`, which records or refuses it.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _PLAIN = (int, float, bool, complex, str, bytes, range, type(None), type(Ellipsi
 
 
 class TraceError(BaseException):
-    """The code did what tracing cannot vouch for. No `except Exception` of the user's stops it."""
+    """The code cannot be traced. As a `BaseException`, it passes the user's `except Exception`."""
 
     def __init__(self, text: str, for_any_input: bool) -> None:
         super().__init__(text)
@@ -26,6 +29,8 @@ class TraceError(BaseException):
 
 
 class Trace:
+    """One run of the user's code on proxies."""
+
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         self.guards = Guards()  # of the stage that is being traced
@@ -40,13 +45,17 @@ class Trace:
     def refuse(
         self, reason: str, advice: str = "", for_any_input: bool = True, location: str = ""
     ) -> NoReturn:
+        """End the trace. Only the first reason is kept."""
         if self.error is None:
             parts = (location or self._location(), f"{reason}; {advice or self.advice}")
             self.error = TraceError(": ".join(filter(None, parts)), for_any_input)
         raise self.error
 
     def attempt(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Traced code must not catch an error that the real objects might not have raised."""
+        """Call `action`, and end the trace if it raises.
+
+        Otherwise traced code could catch an error that the real objects would not have raised.
+        """
         try:
             return action(*args, **kwargs)
         except Exception as error:
@@ -67,7 +76,7 @@ class Trace:
 
 
 class Subject:
-    """What stands behind a stand-in. Whatever a subclass does not allow is refused."""
+    """The object behind a proxy. Whatever a subclass does not allow ends the trace."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -102,7 +111,7 @@ class UnknownSize(Subject):
 
 
 class Proxy:
-    """Hands everything to its subject, which traced code cannot name: `__` is refused outright."""
+    """Forwards to its subject. Traced code cannot reach that, since it may use no `__` names."""
 
     __slots__ = ("__subject__",)
     __subject__: Subject
@@ -144,13 +153,13 @@ def subject_of(value: Any) -> Subject | None:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it cannot change, and leads to nothing else."""
+    """Whether it is immutable and refers to no other object, so that it needs no proxy."""
     cls = type(value)
     return cls in _PLAIN or (issubclass(cls, (np.number, np.bool_)) and cls.__module__ == "numpy")
 
 
 def real(trace: Trace, value: Any) -> Any:
-    """A value without stand-ins, which nothing can change later."""
+    """The value with constants in place of proxies. Nothing can change it later."""
     subject = subject_of(value)
     if subject is not None:
         return subject.constant()

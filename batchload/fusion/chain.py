@@ -14,7 +14,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from batchload.common.shapes import Shape, Size
-from batchload.fusion.program import Call, Program
+from batchload.fusion.program import KernelCall, Program
 from batchload.kernels import choice, half, lookup, pointwise, resample, resize, table, window
 from batchload.kernels.compiler import Kernel
 from batchload.kernels.resize import AREA, BILINEAR, NEAREST
@@ -39,7 +39,7 @@ class Chain:
         self.is_dry = is_dry
         self._address = (lambda kernel, source, target: 0) if is_dry else Kernel.address
         self._formulas = (lambda *_: None) if is_dry else lookup.formulas_for
-        self._calls: list[Call] = []
+        self._calls: list[KernelCall] = []
         self._region_read: tuple[Size, ...] | None = None  # where the first call leaves some out
         self._first_resize: tuple[Any, ...] | None = None  # while nothing else has been called
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
@@ -315,7 +315,7 @@ class Chain:
     ) -> None:
         args = (self._active, *_three_sizes(self._stored_shape), *_three_sizes(self.shape), *args)
         target_bytes = _largest(math.prod(self.shape)) * self.dtype.itemsize
-        self._calls.append(Call(address, args, constants, target_bytes, _largest(work_bytes)))
+        self._calls.append(KernelCall(address, args, constants, target_bytes, _largest(work_bytes)))
         self._stored_shape, self._stored_dtype = self.shape, self.dtype
         self._first_resize = None
 

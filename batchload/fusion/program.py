@@ -13,7 +13,7 @@ _NO_MXNET = np.zeros(4, np.int64)
 _EVERYTHING = (0, 2**31, 0, 2**31)
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """One kernel in a program. Each of `args` is a number, or an array with one per sample."""
 
     address: int
@@ -30,7 +30,7 @@ class Program:
     """
 
     def __init__(
-        self, calls: Sequence[Call], shape: Shape, dtype: np.dtype, region_read: Shape | None
+        self, calls: Sequence[KernelCall], shape: Shape, dtype: np.dtype, region_read: Shape | None
     ) -> None:
         self._region_read = region_read or _EVERYTHING
         self.shape = shape

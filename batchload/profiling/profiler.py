@@ -11,7 +11,7 @@ from batchload.bridge.engine import arrays_of
 from batchload.common.arguments import Arguments
 from batchload.profiling import advice, estimator, report, timeline, trace, watching
 from batchload.profiling.recorder import Recorder
-from batchload.profiling.records import COMPUTE, DATA, Step
+from batchload.profiling.records import COMPUTE, DATA, StepTimes
 
 
 class Profiler:
@@ -45,7 +45,7 @@ class Profiler:
         self._recorder = Recorder(Arguments(self).whole("every", every, 1), wait_for)
 
     @property
-    def last(self) -> Step | None:
+    def last(self) -> StepTimes | None:
         """The latest measured step, with its ``data_time``; None before the first batch."""
         return self._recorder.last
 

@@ -14,7 +14,16 @@ from typing import Any, Iterator
 
 from batchload.bridge import engine, profiler
 from batchload.loader.stats import Stats, last_batch
-from batchload.profiling.records import COMPUTE, DATA, OUTSIDE, ByName, Event, Loop, Phase, Step
+from batchload.profiling.records import (
+    COMPUTE,
+    DATA,
+    OUTSIDE,
+    ByName,
+    Event,
+    Loop,
+    Phase,
+    StepTimes,
+)
 
 _KEPT_EVENTS = 50_000
 
@@ -31,7 +40,7 @@ class Recorder:
         self.wait_for = wait_for
         self.loops = ByName(Loop)
         self.events: collections.deque[Event] = collections.deque(maxlen=_KEPT_EVENTS)
-        self.last: Step | None = None
+        self.last: StepTimes | None = None
         self.saw_mx_profiler = False
         self.thread = _PerThread()
 
@@ -73,7 +82,7 @@ class EpochTimer:
         self._stats = stats
         self._running: list[EpochTimer] | None = None  # of its thread, while it is among them
         self._is_computing = False
-        self._step: Step | None = None
+        self._step: StepTimes | None = None
         self._began = self._resumed = self._own = 0.0
 
     def asking(self) -> None:
@@ -101,7 +110,9 @@ class EpochTimer:
         start, wall, seconds = self._lap()
         self._is_computing = True
         if self.is_measured:
-            recorder.last = self._step = Step(loop.name, loop.steps, seconds, loop.latest_compute)
+            recorder.last = self._step = StepTimes(
+                loop.name, loop.steps, seconds, loop.latest_compute
+            )
             recorder.events.append(Event(loop.name, "", DATA, start, wall))
         self.phase.data.add(seconds if self.is_measured else None)
         if self._stats is not None:

@@ -21,7 +21,7 @@ chance = random.Random(0)
 _Value = TypeVar("_Value")
 
 
-class Step(NamedTuple):
+class StepTimes(NamedTuple):
     """``profiler.last``: the latest measured step of the innermost running loop.
 
     Attributes

@@ -57,11 +57,11 @@ class Field:
         return self._workers_sum is not None and self._workers_sum != self._checksum()
 
     def is_for_workers(self, are_forked: bool) -> bool:
-        """Objects may have state that has to last, and large arrays are dear to send."""
+        """Yes for objects, whose state has to last, and for arrays too large to send."""
         return len(self) > 0 and not _is_cheap_data(self.values[0], are_forked)
 
     def signature(self) -> Hashable:
-        """What workers get a copy of now."""
+        """Identifies the present contents. Call it when workers get their copy."""
         self._workers_sum = self._checksum()
         return id(self.held), self._workers_sum
 

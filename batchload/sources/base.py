@@ -1,4 +1,4 @@
-"""From the loader's indices to those of the innermost dataset."""
+"""The base of the steps that read a dataset, and the checks of their indices."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ class Source(Step):
 
     @property
     def is_current(self) -> bool:
-        """Whether what it has noted about the dataset is still true."""
+        """Whether the dataset is still as it was when the plan was made."""
         return True
 
     def direct_fields(self) -> dict[Hashable, Any]:
         """By key, the `Field` of each column that is simply an array's rows at the indices.
 
-        Nothing, unless any index that lies inside all of them would give a batch.
+        Empty unless every index that is in range for all of them gives a valid sample.
         """
         return {}
 

@@ -43,12 +43,12 @@ class GetItemsStep(Step):
         try:
             result = call_on_batch(self.dataset.__getitems__, batch, indices)
         except Exception:
-            if batch.failures is None or not self._drop_culprits(batch, indices):
+            if batch.failures is None or not self._drop_bad_samples(batch, indices):
                 raise
             if len(batch):
                 self.run(batch)
             return
-        if isinstance(result, list) and self._lists_samples(result, indices):
+        if isinstance(result, list) and self._is_list_of_samples(result, indices):
             batch.data = Items(result)
         else:
             fields = tuple(result) if isinstance(result, list) else result
@@ -63,7 +63,7 @@ class GetItemsStep(Step):
     def lines(self) -> list[ExplainRow]:
         return [ExplainRow(self.label, "one call a batch", location_of(self.dataset.__getitems__))]
 
-    def _drop_culprits(self, batch: Batch, indices: list[Any]) -> bool:
+    def _drop_bad_samples(self, batch: Batch, indices: list[Any]) -> bool:
         for row, index in enumerate(indices):
             try:
                 self.dataset.__getitems__([index])
@@ -72,11 +72,11 @@ class GetItemsStep(Step):
         batch.drop_failed()
         return len(batch) < len(indices)
 
-    def _lists_samples(self, result: list[Any], indices: list[Any]) -> bool:
+    def _is_list_of_samples(self, result: list[Any], indices: list[Any]) -> bool:
         if len(result) != len(indices):
             return not any(map(arrays.library_of, result))
         is_square = all(_row_count(item) == len(indices) for item in result)
-        if is_square and any(map(arrays.library_of, result)):  # only a sample can tell
+        if is_square and any(map(arrays.library_of, result)):  # a list of fields would look alike
             return not isinstance(self.dataset[indices[0]], tuple)
         return True
 

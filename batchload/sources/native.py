@@ -76,7 +76,7 @@ class _Binding:
     table: _Table | None = None
 
 
-class _ThreadState(threading.local):
+class _ThreadBinding(threading.local):
     """Each thread binds for itself, since each has its own NumPy mode."""
 
     binding: _Binding | None = None
@@ -86,7 +86,7 @@ class _ThreadState(threading.local):
 class NativePlan:
     def __init__(self, source: Source, step: GraphStep | None) -> None:
         self._source, self._step = source, step
-        self._thread = _ThreadState()
+        self._thread = _ThreadBinding()
 
     def __call__(self, batch: Batch) -> bool:
         """Make the batch's result, or return False.

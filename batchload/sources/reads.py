@@ -27,8 +27,8 @@ class Read(NamedTuple):
     """How a column comes from earlier ones. Column 0 holds the indices."""
 
     make: Callable[..., Column]
-    given: tuple[int, ...]
-    form: Hashable
+    given: tuple[int, ...]  # the columns that `make` takes
+    form: Hashable  # which every batch must have; see `form_of`
 
 
 class TracedSource(Source):
@@ -64,7 +64,7 @@ class TracedSource(Source):
     def direct_fields(self) -> dict[Hashable, Field]:
         rows = set()
         fields: dict[Hashable, Field] = {}
-        for column, (make, given, *_) in enumerate(self._reads, 1):
+        for column, (make, given, _) in enumerate(self._reads, 1):
             if make is as_rows and given == (0,):
                 rows.add((column,))
             elif type(make) is Lookup and given in rows and make.field and not make.axis:
@@ -74,7 +74,9 @@ class TracedSource(Source):
         return fields
 
     def lines(self) -> list[ExplainRow]:
-        held = {id(make.values): str(make) for make, *_ in self._reads if isinstance(make, Lookup)}
+        held = {
+            id(it.make.values): str(it.make) for it in self._reads if isinstance(it.make, Lookup)
+        }
         return [ExplainRow(self.name, "batched read", ", ".join(held.values()))]
 
 
@@ -105,7 +107,7 @@ class Lookup:
         return "a dict" if type(self.values) is dict else str(self.field)
 
 
-class Window(Lookup):
+class SliceLookup(Lookup):
     """`values[start:stop]`, where that is equally long for all samples."""
 
     def __call__(self, *bounds: Column) -> Column:
@@ -147,13 +149,14 @@ def mapped(
 
 
 def all_give(answer: bool, compare: Callable[..., Any], limit: Any, rows: Column) -> Column:
+    """Require that `compare(index, limit)` is `answer` for every index."""
     if not np.all(compare(rows.stacked(), limit) == answer):
         raise IndexError("the indices take different branches")
     return rows
 
 
 def form_of(column: Column) -> Hashable:
-    """What traced code takes for granted: the length of tuples, the keys of dicts, or `list`."""
+    """What the trace assumed of the samples: a tuple's length, a dict's keys, `list`, or None."""
     if not isinstance(column, Items):
         return None
     classes = set(map(type, column.values))

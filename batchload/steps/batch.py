@@ -1,4 +1,4 @@
-"""The batch in flight."""
+"""A batch while it is being made."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from batchload.sampling.task import Task
 from batchload.steps import trees
 
 # A stage, its start by `time.perf_counter` (which all processes of a machine share), its seconds,
-# and the thread or process that ran it. A named tuple would cost 1% of a small batch.
+# and the thread or process that ran it. Named tuples would add 3% to a batch of MNIST.
 Timing = Tuple[str, float, float, str]
 # Runs a step of the user's code on a batch: on this thread under its seeds, or in a worker.
 Runner = Callable[[Any, "Batch"], None]
@@ -51,7 +51,7 @@ class Batch:
     def __init__(
         self, task: Task, data: trees.Tree = (), runner: Runner | None = None, skips: bool = False
     ) -> None:
-        self.task = self.ordered = task  # the first shrinks as samples are skipped
+        self.task = self.ordered = task  # `task` shrinks as samples are skipped
         self.data = data
         self.runner = runner  # where the user's code runs, if not simply here and now
         # By position, where bad samples are to be left out and not raised.
@@ -99,7 +99,7 @@ class Batch:
         return f"samples {shown}" + (f" and {len(self) - most} more" if len(self) > most else "")
 
     def fail(self, row: int, error: Exception, culprit: str) -> None:
-        """Raise what went wrong with one sample, or note that it is to be skipped."""
+        """Raise what went wrong with one sample, or record that it is to be skipped."""
         error = with_origin(error, f"in {culprit}, on {self.name(row)}")
         if self.failures is None:
             raise error

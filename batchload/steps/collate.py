@@ -174,12 +174,12 @@ def require_one_dtype(values: Sequence[Any]) -> None:
         )
 
 
-def require_same(traits: Sequence[Hashable], complaint: str) -> None:
-    """Blame the first row that differs from the majority."""
+def require_same(traits: Sequence[Hashable], message: str) -> None:
+    """Raise for the first row that differs from the majority."""
     if traits.count(traits[0]) != len(traits):
         usual = collections.Counter(traits).most_common(1)[0][0]
         row = next(row for row, trait in enumerate(traits) if trait != usual)
-        raise RowProblem(row, complaint.format(traits[row], usual))
+        raise RowProblem(row, message.format(traits[row], usual))
 
 
 def _write_padded(

@@ -16,10 +16,11 @@ from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Rows
 
-_MOST_KEPT = 64
+_MAX_CACHED = 64
 
-# By the ids of the transforms, which their steps keep alive. A graph costs more than an image.
-_kept: dict[tuple[int, ...], list[Step]] = {}
+# Making the steps costs more than running them. The keys are the transforms' ids, which stay
+# unique because the steps keep the transforms alive.
+_cache: dict[tuple[int, ...], list[Step]] = {}
 
 
 def apply_directly(transforms: Sequence[Any], images: Any, labels: Any = None) -> Any:
@@ -46,15 +47,15 @@ def apply_directly(transforms: Sequence[Any], images: Any, labels: Any = None) -
 
 def _steps_for(transforms: Sequence[Any]) -> list[Step]:
     key = tuple(map(id, transforms))
-    is_kept = all(map(is_fusable, transforms))
-    if is_kept and (steps := _kept.get(key)):
+    is_cached = all(map(is_fusable, transforms))
+    if is_cached and (steps := _cache.get(key)):
         return steps
     stages = [Attached(each, stream, keeps_library=True) for stream, each in enumerate(transforms)]
     steps = [step_as_defined(stages[0])] if len(stages) == 1 else assemble(stages)
-    if len(_kept) >= _MOST_KEPT:
-        _kept.clear()
-    if is_kept:
-        _kept[key] = steps
+    if len(_cache) >= _MAX_CACHED:
+        _cache.clear()
+    if is_cached:
+        _cache[key] = steps
     return steps
 
 

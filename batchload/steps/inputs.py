@@ -1,4 +1,4 @@
-"""The types of a batch's fields, as a graph takes them."""
+"""Find the types of a batch's fields, from which a graph is made."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from batchload.steps.columns import Column, Delivered, Items, Rows, common_shape
 
 
 class Inputs:
-    """A field's type is found on first use, since one that only passes through may hold anything.
+    """A batch's fields. Each is typed on first use, as one that passes through may hold anything.
 
     With `any_size`, the types leave height and width open.
     """
@@ -32,6 +32,7 @@ class Inputs:
         self._any_size = any_size
 
     def describe(self, key: Hashable) -> ArrayType | None:
+        """The type of a field, or None if it holds neither numbers nor arrays."""
         if key not in self.seen:
             found, settled = type_of(self.fields[key]), self._settled.get(key)
             if found and settled and settled.shape == found.shape:
@@ -40,6 +41,7 @@ class Inputs:
         return self.seen[key]
 
     def look(self, key: Hashable) -> ArrayType | None:
+        """As `describe`, but for a graph: it has a `Param` for each size that varies."""
         if key not in self.types and (found := self.describe(key)) is not None:
             self.types[key] = found.with_params()
         return self.types.get(key)

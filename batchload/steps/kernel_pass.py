@@ -19,7 +19,7 @@ from batchload.steps import trees
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows
 
-# Drawing and fusing have a fixed cost, which several batches share.
+# Drawing and fusing have a fixed cost, so up to this many samples are drawn for at once.
 _MOST_AHEAD = 16384
 
 
@@ -40,7 +40,7 @@ class GraphRun(Evaluation):
 
 
 class _DrawnAhead(NamedTuple):
-    """A program for more positions than one batch has. Draws depend on nothing else."""
+    """A program for several batches. A draw depends only on the key and the sample's position."""
 
     key: int
     positions: range
@@ -82,7 +82,7 @@ class KernelPass:
 
     def _draw_ahead(self, numbers: Evaluation, positions: range, shape: Shape) -> Program | None:
         start, step = positions.start, positions.step
-        count = min(max(4 * start // step, 8 * len(positions)), _MOST_AHEAD)  # more, later on
+        count = min(max(4 * start // step, 8 * len(positions)), _MOST_AHEAD)  # grows with `start`
         if count < 2 * len(positions):
             return None
         wider = range(start, start + count * step, step)

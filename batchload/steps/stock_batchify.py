@@ -19,12 +19,12 @@ from batchload.steps.columns import Column, Items
 _FLOAT32, _LEGACY = np.dtype(np.float32), ArrayLibrary.LEGACY
 
 
-class _Unusual(Exception):
-    pass
+class _NoRule(Exception):
+    """No rule covers this batch, so the function itself gets it."""
 
 
 def joined(function: Any, name: str, settings: list[Any], tree: trees.Tree, count: int) -> Any:
-    """For what `bridge.gluon_batchify.settings` says of a function that is no `Tuple`."""
+    """Join one field as `function` would, given its recognised `name` and `settings`."""
     try:
         _require(isinstance(tree, Column) and tree.library is not ArrayLibrary.MX_NP)
         _require(arrays.current_library() is _LEGACY)
@@ -35,7 +35,7 @@ def joined(function: Any, name: str, settings: list[Any], tree: trees.Tree, coun
         with contextlib.suppress(Exception):
             return function(trees.samples(tree, count))
         raise
-    except (_Unusual, TypeError, ValueError):
+    except (_NoRule, TypeError, ValueError):
         pass
     return function(trees.samples(tree, count))
 
@@ -124,7 +124,7 @@ def _supported(dtype: Any) -> np.dtype | None:
 
 def _require(condition: Any) -> None:
     if not condition:
-        raise _Unusual
+        raise _NoRule
 
 
 _RULES: dict[str, Callable[..., Any]] = {

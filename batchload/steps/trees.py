@@ -66,7 +66,7 @@ def samples(tree: Tree, count: int) -> list[Any]:
 
 
 def deliver(tree: Tree, library: ArrayLibrary) -> Any:
-    """A split tree as Gluon delivers it, with lists in the place of tuples."""
+    """Collate a split tree as Gluon does, with lists in the place of tuples."""
     if not isinstance(tree, (tuple, dict)):
         return tree.deliver(library)
     delivered = {}
