@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from batchload.kernels.compiler import OPTIONS, Kernel, elements, helper, integer, sizes
+from batchload.kernels.compiler import INLINED, Kernel, elements, helper, integer, sizes
 from batchload.kernels.intrinsics import view
 from batchload.kernels.vectors import (
     clamp,
@@ -26,8 +26,6 @@ from batchload.kernels.vectors import (
     shuffle,
     store_clipped,
 )
-
-_INLINED: Any = {"forceinline": True, "no_cfunc_wrapper": True, **OPTIONS}
 
 _f = np.float32
 _RED, _GREEN, _BLUE = _f(0.299), _f(0.587), _f(0.114)
@@ -55,7 +53,7 @@ def rounded(value: Any, image: Any) -> Any:
     """Like `stored`, but to the nearest integer."""
 
 
-@overload(stored, jit_options=_INLINED)
+@overload(stored, jit_options=INLINED)
 def _stored(value: Any, image: Any) -> Any:
     def as_bytes(value: Any, image: Any) -> Any:
         # The second clamp comes free with the instructions that narrow.
@@ -67,7 +65,7 @@ def _stored(value: Any, image: Any) -> Any:
     return as_bytes if image.dtype == numba.uint8 else as_floats
 
 
-@overload(rounded, jit_options=_INLINED)
+@overload(rounded, jit_options=INLINED)
 def _rounded(value: Any, image: Any) -> Any:
     half = _f(0.5 if image.dtype == numba.uint8 else 0)
 

@@ -23,23 +23,39 @@ import re
 import threading
 import types
 import warnings
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import numba
 import numpy as np
+from numba.extending import overload, register_jitable
 
 from batchload import __version__
 from batchload.bridge import patches
-from batchload.kernels.inlining import Compiler, helper
 
-OPTIONS = {"error_model": "numpy", "pipeline_class": Compiler}
+OPTIONS: Any = {"error_model": "numpy"}
+# For code that only kernels call, which needs no entry point of its own.
+INLINED: Any = {"forceinline": True, "no_cfunc_wrapper": True, **OPTIONS}
 
 _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 _KERNEL_IMPORT = re.compile(r"from batchload\.kernels(?:\.(\w+)| import (\([^)]*|.*))")
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 _compiling = threading.RLock()
 
 integer: Any = np.int64  # `int` would be compiled as a function of its own
+
+
+def helper(function: _Function) -> _Function:
+    """Let compiled code call `function`. It is always inlined."""
+    return register_jitable(**INLINED)(function)
+
+
+def specialised(function: _Function) -> _Function:
+    """A `helper` that is compiled anew for each constant argument, so that its loops unroll."""
+    register = overload(function, jit_options=INLINED, strict=False, prefer_literal=True)
+    register(lambda *args: function)
+    return function
 
 
 @helper

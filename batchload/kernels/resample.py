@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from batchload.common.shapes import Size
-from batchload.kernels.compiler import Kernel, helper, integer, sizes
+from batchload.kernels.compiler import Kernel, helper, integer, sizes, specialised
 from batchload.kernels.intrinsics import address_of, copy_span, intrinsic, view
 from batchload.kernels.resize import AREA, BILINEAR, CUBIC, LANCZOS, WEIGHT_SCALE, between, scale_of
 from batchload.kernels.vectors import clamp, convert, load, load_clipped, rint, store, store_clipped
@@ -141,7 +141,7 @@ def _read_row(row: Any, image: Any, start: int, lead: int, count: int, channels:
         copy_span(row, at, row, last, channels)
 
 
-@helper
+@specialised
 def _sum_across(
     lines: Any, to: int, row: Any, runs: Any, weights: Any, channels: int, terms: int
 ) -> None:
