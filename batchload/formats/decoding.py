@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import struct
 import warnings
 from typing import Any, Callable, NamedTuple, Sequence
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from batchload.bridge import decoder
 from batchload.common.stored import stored
-from batchload.formats import pillow, seeking
+from batchload.formats import exif, pillow, seeking
 from batchload.formats.jpeg import Jpeg
 from batchload.formats.png import Png
 from batchload.formats.recordio import DamagedFile
@@ -22,16 +20,24 @@ MAX_PIXELS = 250_000_000
 # By the first two bytes. Each class takes the data, and has a height, a width, `exif()` and
 # `decode(is_grey, buffer)`, whose result may lie in the buffer.
 _FORMATS: dict[bytes, Any] = {b"\xff\xd8": Jpeg, b"\x89P": Png, b"II": Tiff, b"MM": Tiff}
-_ORIENTATION_TAG = 0x0112
-# For each EXIF orientation: whether to swap the axes, and then the steps down and across.
-_UPRIGHT = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
+
+
+class _Turn(NamedTuple):
+    """How a stored image becomes upright. A step of -1 mirrors that axis, after any swap."""
+
+    swaps_axes: bool
+    down: int
+    across: int
+
+
+_UPRIGHT = {  # by EXIF orientation
+    2: _Turn(False, 1, -1),
+    3: _Turn(False, -1, -1),
+    4: _Turn(False, -1, 1),
+    5: _Turn(True, 1, 1),
+    6: _Turn(True, 1, -1),
+    7: _Turn(True, -1, -1),
+    8: _Turn(True, -1, 1),
 }
 
 _doubted: set[str] = set()
@@ -72,17 +78,8 @@ class Encoded:
                 f"{decoding.max_pixels:,}; if that is true, raise max_pixels= of the dataset class "
                 "in batchload.datasets"
             )
-        self._turn = None
-        if decoding.always_rotates:
-            self._turn = _UPRIGHT.get(_orientation(file.exif()))
-        elif isinstance(file, Jpeg) and decoding.like_record_iter:
-            turn = _UPRIGHT.get(_orientation(file.exif()[:1]))
-            self._turn = turn if turn and decoder.iterator_applies_exif() else None
-        elif isinstance(file, Jpeg) and not (file.is_plain_jfif or decoding.never_rotates):
-            # Gluon rotates only the JPEGs whose size it fails to find by itself.
-            turn = _UPRIGHT.get(_orientation(file.exif()[:1]))
-            self._turn = turn if turn and decoder.applies_exif() else None
-        if self._turn is not None and self._turn[0]:
+        self._turn = _UPRIGHT.get(_orientation(file, decoding))
+        if self._turn is not None and self._turn.swaps_axes:
             height, width = width, height
         self.shape = height, width, 1 if decoding.is_grey else 3
 
@@ -93,7 +90,7 @@ class Encoded:
 
     def decode_into(self, target: np.ndarray) -> None:
         file = self._file
-        stored = target if self._turn is None else _as_stored(target, (), *self._turn)[0]
+        stored = target if self._turn is None else _as_stored(target, (), self._turn)[0]
         pixels = file.decode(self.shape[2] == 1, target)
         if pixels.shape != stored.shape:
             raise DamagedFile(
@@ -119,20 +116,36 @@ class Encoded:
         if (bottom - top) * (right - left) > seeking.LARGEST_PART * height * width:
             return None
         if self._turn is not None:
-            target, region = _as_stored(target, region, *self._turn)
+            target, region = _as_stored(target, region, self._turn)
         return seeking.Crop(self._file, self.key, target, region)
 
 
+def _orientation(file: Any, decoding: Decoding) -> int:
+    if decoding.always_rotates:
+        return exif.orientation(file.exif())
+    if not isinstance(file, Jpeg):
+        return exif.UPRIGHT
+    if decoding.like_record_iter:
+        applies_exif = decoder.iterator_applies_exif
+    elif file.is_plain_jfif or decoding.never_rotates:
+        return exif.UPRIGHT  # Gluon turns only the JPEGs whose size it fails to find by itself
+    else:
+        applies_exif = decoder.applies_exif
+    orientation = exif.opencv_orientation(file.data)
+    return orientation if orientation in _UPRIGHT and applies_exif() else exif.UPRIGHT
+
+
 def _as_stored(
-    upright: np.ndarray, region: Sequence[int], swaps: bool, down: int, across: int
+    upright: np.ndarray, region: Sequence[int], turn: _Turn
 ) -> tuple[np.ndarray, list[int]]:
     """A view of the image, and the region, as they lie in the file."""
+    down, across = turn.down, turn.across
     rows, columns = (
         [edge if step > 0 else size - edge for edge in edges[::step]]
         for edges, size, step in zip((region[:2], region[2:]), upright.shape, (down, across))
     )
     view = upright[::down, ::across]
-    return (view.swapaxes(0, 1), columns + rows) if swaps else (view, rows + columns)
+    return (view.swapaxes(0, 1), columns + rows) if turn.swaps_axes else (view, rows + columns)
 
 
 def _warn_once(origin: str, doubt: str) -> None:
@@ -143,20 +156,3 @@ def _warn_once(origin: str, doubt: str) -> None:
             "the same signs. Saving it again ends this warning.",
             stacklevel=2,
         )
-
-
-def _orientation(blocks: list[bytes]) -> int:
-    """The tag from the first TIFF directory. Pillow's reader would warn of every other bad tag."""
-    for block in blocks:
-        tags = block[6:] if block.startswith(b"Exif\0\0") else block
-        order = {b"II*\0": "<", b"MM\0*": ">"}.get(tags[:4])
-        if order is not None:
-            with contextlib.suppress(struct.error):  # the pixels are sound all the same
-                (directory,) = struct.unpack_from(f"{order}I", tags, 4)
-                for entry in range(*struct.unpack_from(f"{order}H", tags, directory)):
-                    tag, value = struct.unpack_from(
-                        f"{order}H6xH", tags, directory + 2 + 12 * entry
-                    )
-                    if tag == _ORIENTATION_TAG:
-                        return value
-    return 1

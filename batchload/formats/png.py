@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import struct
+import sys
+import zlib
 
 import numpy as np
 from isal import isal_zlib
+from PIL import Image
 
 from batchload.bridge import decoder
 from batchload.formats import pillow
 from batchload.formats.recordio import DamagedFile
-from batchload.kernels import png
 
 START = b"\x89PNG\r\n\x1a\n"
 
@@ -66,7 +68,7 @@ class Png:
             return None
         shape = self.height, self.width, bands
         pixels = buffer if buffer.shape == shape else np.empty(shape, np.uint8)
-        return pixels if png.unfilter()(filtered, pixels) else None
+        return pixels if _unfilter(filtered, pixels) else None
 
     def _chunks(self) -> list[tuple[bytes, bytes | memoryview]]:
         data, chunks, start, name = self._data, [], len(START), b""
@@ -78,3 +80,20 @@ class Png:
         except struct.error:
             raise DamagedFile("the PNG is truncated or damaged: its end is missing") from None
         return chunks
+
+
+def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
+    """Fill `pixels` from the inflated rows. False if a row names a filter that does not exist."""
+    if "numba" in sys.modules:
+        from batchload.kernels import png
+
+        return bool(png.unfilter()(filtered, pixels))
+    # Pillow is slower than our kernel, but loading Numba would cost each worker 100 MB.
+    height, width, bands = pixels.shape
+    mode = ("L", "LA", "RGB", "RGBA")[bands - 1]
+    try:
+        image = Image.frombytes(mode, (width, height), zlib.compress(filtered, 0), "zip", mode)
+    except ValueError:
+        return False
+    pixels[...] = np.atleast_3d(np.asarray(image))
+    return True

@@ -11,11 +11,10 @@ import simplejpeg
 
 from batchload.common.scratch import Scratch
 from batchload.formats.jpeg import Jpeg
-from batchload.kernels import jpeg_splice
-from batchload.kernels.jpeg_splice import ENTRY_BYTES
 
+_MOST_FILE_BYTES = 1 << 25  # as far as an entry's position reaches
 # With less to leave out than this, decoding all of a file is as quick.
-FILE_BYTES, LARGEST_PART = range(8000, jpeg_splice.MOST_FILE_BYTES), 0.85
+FILE_BYTES, LARGEST_PART = range(8000, _MOST_FILE_BYTES), 0.85
 _SHARE_OF_FILE = 0.028
 _OVERHEAD_BYTES = 140  # of a file in the dictionary
 _FEWEST_BYTES = 400  # for a file: below that, fewer files get entries
@@ -54,6 +53,8 @@ class SeekIndex:
         wanted = [crop for crop in crops if crop is not None]
         if not wanted:
             return [None] * len(crops)
+        from batchload.kernels import jpeg_splice  # here, since it loads Numba
+
         sizes = [len(crop.jpeg.data) for crop in wanted]
         state, stream, entries, buffer, out = _scratch.arrays(
             jpeg_splice.STATE.itemsize,
@@ -69,7 +70,8 @@ class SeekIndex:
         def job(crop: Crop) -> Job:
             nonlocal out
             data, known = np.frombuffer(crop.jpeg.data, np.uint8), self._entries.get(crop.key, b"")
-            most = int(min(len(data) * _SHARE_OF_FILE, share) - _OVERHEAD_BYTES) // ENTRY_BYTES
+            room = int(min(len(data) * _SHARE_OF_FILE, share) - _OVERHEAD_BYTES)
+            most = room // jpeg_splice.ENTRY_BYTES
             fresh, length, top, bottom, left, right = splice(
                 data, known, most, *crop.region, *memory, out
             )

@@ -23,7 +23,6 @@ from batchload.kernels.jpeg_bits import Writer, int64, keep_apart, load_word, st
 from batchload.kernels.jpeg_codes import DC_CODES, DC_SIZES, TABLE_LENGTH, pass_block
 
 ENTRY_BYTES = 8
-MOST_FILE_BYTES = 1 << 25  # as far as an entry's position reaches
 
 _DC_LIMIT = 1 << 11
 _MCU_BYTES = 256 * jpeg_header.MOST_BLOCKS  # at most
