@@ -6,7 +6,7 @@ import dataclasses
 import sys
 from typing import Any, Callable, Mapping
 
-from batchload.bridge import arrays, gluon_data
+from batchload.bridge import arrays
 from batchload.common import nesting
 
 _DEEPEST_FIELD = 7
@@ -66,14 +66,6 @@ def _model_parts(model: Any) -> Any:
         "wait_for must be a Block, a Parameter, a Module, an NDArray, or a list or dict of them, "
         f"not {type(model).__name__}"
     )
-
-
-def family_of(source: Any) -> str:
-    """Which of MXNet's ways to load data this is: "gluon", "data_iter" or "other"."""
-    mxnet = sys.modules.get("mxnet")
-    if mxnet is not None and isinstance(source, gluon_data.stock_loader()):
-        return "gluon"
-    return "data_iter" if mxnet is not None and isinstance(source, mxnet.io.DataIter) else "other"
 
 
 def join_validation(estimator: Any, handler: Any) -> Callable[[], None]:

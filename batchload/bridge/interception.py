@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import mxnet as mx
 
-from batchload.bridge import gluon_blocks, operators, patches, stock_code
+from batchload.bridge import operators, patches
 
 NDArray = mx.nd.NDArray
 _register = mx.nd.register
@@ -112,14 +112,6 @@ def is_recording() -> bool:
 def is_cpu(context: Any) -> bool:
     context = mx.current_context() if context is None else context
     return type(context) is mx.Context and context.device_typeid == 1 and not context.device_id
-
-
-def is_stock(block: Any) -> bool:
-    """Whether its Python does just what its graph would."""
-    children = gluon_blocks.children(block)
-    if children is None:
-        return _is_stock_class(type(block)) and stock_code.is_stock(type(block), "hybrid_forward")
-    return all(is_stock(child) and not gluon_blocks.has_hooks(child) for child in children)
 
 
 def _is_stock_class(cls: Any) -> bool:

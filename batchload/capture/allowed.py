@@ -12,8 +12,8 @@ import mxnet as mx
 import numpy as np
 
 from batchload import transforms as T
-from batchload.bridge import gluon_data, stock_code
 from batchload.capture.calls import LAYOUT_NAMES, POINTWISE_NAMES, Effect
+from batchload.stock import gluon_data, stock_code
 from batchload.transforms.base import BuiltIn
 
 _LIBRARIES = "mxnet numpy math random logging PIL cv2 scipy skimage batchload".split()

@@ -17,12 +17,12 @@ from typing import Any, Callable, NoReturn, Protocol, Sequence
 import mxnet as mx
 import numpy as np
 
-from batchload.bridge import gluon_blocks
 from batchload.capture import allowed
 from batchload.capture.rebinding import implied_by_super, rebound
 from batchload.capture.trace import NO_SIDE_EFFECT, Subject, Trace, is_plain, real, subject_of
 from batchload.capture.values import apply
 from batchload.steps.guards import MISSING, Guards
+from batchload.stock import gluon_blocks
 from batchload.transforms.base import Transform
 
 _LONGEST_CONTAINER = 4096

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from batchload.bridge import arrays, stock_code
+from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture import allowed, stock
 from batchload.capture.captured import Captured
@@ -15,7 +15,9 @@ from batchload.capture.values import Stored
 from batchload.graph.operations import Crop
 from batchload.graph.params import Param
 from batchload.steps.assembly import is_fusable
+from batchload.steps.guards import watch
 from batchload.steps.inputs import type_of_value
+from batchload.stock import stock_code
 from batchload.transforms.crops import CenterCrop
 from batchload.transforms.rotation import Rotate
 
@@ -45,7 +47,7 @@ class Sandbox:
 
     def transform(self, function: Any, value: Any, stream: int | None) -> Any:
         """Apply a stock transform or one of ours, or a `Compose` of them."""
-        stock.watch(function, self.trace.guards)
+        watch(function, self.trace.guards)
         sample = subject_of(value)
         for member in stock.members(function):
             transform: Any = stock.batched(member)

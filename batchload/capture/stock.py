@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 import numpy as np
 
 from batchload import transforms as T
-from batchload.bridge import arrays, gluon_blocks
 from batchload.common.arguments import height_width
 from batchload.graph.builder import Builder
 from batchload.graph.operations import Cast
 from batchload.kernels import colour
 from batchload.steps.assembly import runs_as_defined
-from batchload.steps.attached import Emitter
 from batchload.steps.base import ExplainRow
-from batchload.steps.guards import Guards
+from batchload.stock import gluon_blocks
 from batchload.transforms.base import BuiltIn
 from batchload.transforms.compose import flatten
 from batchload.transforms.views import Nesting
@@ -127,25 +124,6 @@ def has_stock_code(function: Function) -> bool:
     if isinstance(function, T.RandomApply):
         return any(map(has_stock_code, members(function.transforms)))
     return gluon_blocks.is_block(function)
-
-
-def watch(value: Any, guards: Guards) -> None:
-    """Guard a transform's members and settings."""
-    parts: Sequence[Any] = ()
-    if gluon_blocks.is_block(value):
-        methods, names = gluon_blocks.telling_attributes(value)
-        guards.equal(operator.attrgetter(*methods), value)  # each read binds them anew
-        for module, name in gluon_blocks.callees(value):
-            guards.attribute(module, name)
-        parts = [guards.attribute(value, name) for name in names]
-    elif isinstance(value, Emitter):
-        parts = value._watch_settings(guards)
-    elif isinstance(value, (list, dict, tuple)):
-        parts = value if isinstance(value, tuple) else guards.items(value)
-    elif arrays.library_of(value):
-        guards.values(value)
-    for part in parts:
-        watch(part, guards)
 
 
 def members(function: Function) -> list[Function]:

@@ -7,7 +7,6 @@ import functools
 import threading
 from typing import Any, Callable, NamedTuple, Sequence
 
-from batchload.bridge import gluon_blocks
 from batchload.capture import checking, stock
 from batchload.capture.captured import Captured
 from batchload.capture.indexing import USE_GETITEMS, ItemCall
@@ -23,10 +22,11 @@ from batchload.steps.attached import Attached, lowered
 from batchload.steps.base import ExplainRow
 from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
-from batchload.steps.guards import MISSING, Guards
+from batchload.steps.guards import MISSING, Guards, watch
 from batchload.steps.inputs import Inputs
 from batchload.steps.lowering import Lowerer, Lowering, Stage, unchanged
 from batchload.steps.user_code import SampleCall
+from batchload.stock import gluon_blocks
 from batchload.transforms.base import Transform
 
 # The check runs the user's Blocks, and a hybridized one crashes if two threads call it first.
@@ -87,7 +87,7 @@ def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
             guards.append(Guards())
             trace.guards = guards[-1]
             if isinstance(stage, Attached):
-                stock.watch(stage.transform, trace.guards)
+                watch(stage.transform, trace.guards)
                 try:
                     outputs, sample = lowered(stage, outputs, inputs), MISSING
                 except (TypeError, ValueError, RowProblem):

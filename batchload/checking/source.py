@@ -8,11 +8,12 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from batchload.bridge import arrays, gluon_data
+from batchload.bridge import arrays
 from batchload.common.naming import location_of, name_of
 from batchload.planning.layers import Batched, layers
 from batchload.sampling.global_seeds import all_seeded
 from batchload.steps import trees
+from batchload.stock import gluon_data
 
 _DEEPEST = 5
 

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     try:
         from batchload import DataLoader
-        from batchload.bridge.gluon_data import stock_loader
+        from batchload.stock.gluon_data import stock_loader
     except Exception as error:  # MXNet fails to import with errors of many types
         return _fail(f"{type(error).__name__}: {error}\nRun 'batchload doctor' for the fix.")
     try:
@@ -87,7 +87,7 @@ def _read(folder: pathlib.Path, train: bool) -> Any:
     class Offline(FashionMNIST):
         _may_download = False
 
-    dataset = Offline(folder, train=train)
+    dataset = Offline(str(folder), train=train)  # type: ignore[call-arg]
     if not len(dataset):
         raise ValueError(f"{folder} has no {'training' if train else 'test'} images")
     return dataset.transform_first(transforms.ToTensor())

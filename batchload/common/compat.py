@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 # By old module: each name that pickles look up there, and that class's name in `stored.py`.
 DELETED_MODULES = {
+    "batchload.bridge.gluon_data": {"Batching": "Batching"},
     "batchload.data_iter": {"LoaderIter": "LoaderIter"},
     "batchload.dataset": {"BatchTransformDataset": "BatchTransformDataset"},
     "batchload.selection": {"Selection": "Selection"},

@@ -22,7 +22,7 @@ _PUBLIC_PACKAGES = ("batchify", "datasets", "transforms")
 # Where each other class is today, by its stored name. When one moves, change only the right side.
 _HOMES = {
     "BatchTransformDataset": "loader.dataset.BatchTransformDataset",
-    "Batching": "bridge.gluon_data.Batching",
+    "Batching": "stock.gluon_data.Batching",
     "BucketSampler": "sampling.buckets.BucketSampler",
     "Cursor": "sampling.cursor.Cursor",
     "DamagedFile": "formats.recordio.DamagedFile",

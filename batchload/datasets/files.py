@@ -16,9 +16,10 @@ import zlib
 from typing import IO, Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
+from mxnet.gluon.data.dataset import _DownloadedDataset
 from mxnet.gluon.utils import check_sha1
 
-from batchload.bridge import arrays, gluon_files
+from batchload.bridge import arrays
 from batchload.datasets import images
 
 MAX_BYTES = arrays.MAX_ELEMENTS
@@ -28,7 +29,18 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _NO_DATA = r"\.(py|ipynb|sh|md|log|params|json|png|jpg|[-0-9a-f]{36})$"
 _CHUNK_BYTES = 2**24
 
-LocalDataset: Any = gluon_files.local_base()
+
+class LocalDataset(_DownloadedDataset):
+    """Goes between Gluon's MNIST or CIFAR and their base class, so that `root` may be a file."""
+
+    def __init__(self, root: str, transform: Callable[..., Any] | None) -> None:
+        self._root, self._transform = os.path.expanduser(root), transform
+        if os.path.isfile(self._root):
+            self._get_data()
+            return
+        if self._root.lower().endswith((".gz", ".tgz", ".tar", ".zip", ".npz", ".csv")):
+            os.stat(self._root)  # a mistyped file is not to become a folder to download to
+        super().__init__(root, transform)
 
 
 class File(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from mxnet import io, nd
 
 from batchload.bridge import arrays
-from batchload.bridge.gluon_data import Batching
 from batchload.common.stored import stored
 from batchload.loader.stats import Stats
+from batchload.stock.gluon_data import Batching
 
 _LARGEST_EXACT = 2**24  # in float32
 

@@ -9,8 +9,7 @@ import time
 import weakref
 from typing import Any, Callable, Iterator
 
-from batchload.bridge import devices, gluon_data
-from batchload.bridge.gluon_data import Batching
+from batchload.bridge import devices
 from batchload.common.stored import set_state, stored
 from batchload.execution.executor import Executor
 from batchload.execution.settings import Settings
@@ -25,6 +24,8 @@ from batchload.planning.planner import Plan, plan_for
 from batchload.sampling.order import batch_count
 from batchload.sampling.schedule import Schedule
 from batchload.steps.batch import SampleError
+from batchload.stock import gluon_data
+from batchload.stock.gluon_data import Batching
 
 
 @stored

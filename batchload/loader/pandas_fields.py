@@ -6,8 +6,8 @@ import sys
 import warnings
 from typing import Any
 
-from batchload.bridge import gluon_data
 from batchload.planning.layers import layers
+from batchload.stock import gluon_data
 
 
 def check(dataset: Any, has_own_sampler: bool) -> None:

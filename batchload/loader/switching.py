@@ -10,8 +10,9 @@ import sys
 import warnings
 from typing import Any, Callable
 
-from batchload.bridge import gluon_data, patches
+from batchload.bridge import patches
 from batchload.loader import script
+from batchload.stock import gluon_data
 
 _HOMES = ("mxnet.gluon.data", "mxnet.gluon.data.dataloader")
 _GLUONCV_HOMES = ("gluoncv.data", "gluoncv.data.dataloader")

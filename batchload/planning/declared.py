@@ -12,7 +12,7 @@ from batchload.steps.attached import Attached
 from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Items
-from batchload.steps.guards import Guards
+from batchload.steps.guards import Guards, watch
 from batchload.steps.selection import Selection
 
 
@@ -53,7 +53,7 @@ class BatchTransformed:
         if (kept := self._kept_steps) and kept[0].hold():
             return kept[1]
         guards, stages = Guards(), stages_of(self, 0)
-        stock.watch(self._function, guards)
+        watch(self._function, guards)
         mixers = [
             stage.label for stage in stages if getattr(stage.transform, "_mixes_labels", False)
         ]

@@ -8,7 +8,6 @@ import weakref
 from typing import Any, Callable, NamedTuple, Sequence
 
 from batchload import transforms as T
-from batchload.bridge import gluon_files, gluoncv_files
 from batchload.capture import stock
 from batchload.formats.decoding import Decoding
 from batchload.formats.recordio import RecordFile
@@ -20,6 +19,7 @@ from batchload.sources.stores import FileStore, RecordStore, Store
 from batchload.steps.attached import Attached
 from batchload.steps.selection import Selection
 from batchload.steps.user_code import Passing, SampleCall
+from batchload.stock import gluon_files, gluoncv_files
 from batchload.transforms.geometry import is_random
 
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterator, NamedTuple, Sequence, Union
 
-from batchload.bridge import gluon_data
 from batchload.planning.declared import BatchTransformed, opened
 from batchload.sources.arrays import Field
 from batchload.sources.getitems import reads_batches
+from batchload.stock import gluon_data
 
 
 class Batched(NamedTuple):

@@ -16,7 +16,6 @@ import types
 from typing import Any, Container, Iterator, Sequence
 
 from batchload import transforms as T
-from batchload.bridge import gluon_blocks
 from batchload.capture import frozen, stock
 from batchload.capture.allowed import is_library, users_function
 from batchload.capture.bytecode import with_nested
@@ -27,6 +26,7 @@ from batchload.common.naming import name_of
 from batchload.planning import screening, seed_groups
 from batchload.steps.assembly import is_fusable
 from batchload.steps.user_code import Passing, SampleCall
+from batchload.stock import gluon_blocks
 from batchload.transforms.geometry import is_random
 
 _DRAW_NOTHING = (T.Cast, T.ToTensor, T.Normalize, T.Resize, T.CenterCrop, T.CropResize)

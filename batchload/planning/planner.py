@@ -29,7 +29,7 @@ from batchload.steps.base import Deliver, ExplainRow, Runs, Step, run_steps
 from batchload.steps.batch import Batch
 from batchload.steps.batchify import BatchifyStep
 from batchload.steps.graph_step import GraphStep, raise_per_sample, users_transform
-from batchload.steps.guards import Guards
+from batchload.steps.guards import Guards, watch
 from batchload.steps.user_code import Passing, SampleCall, SampleStep
 from batchload.transforms import Resize
 from batchload.transforms.compose import is_per_sample_safe
@@ -75,17 +75,17 @@ def plan_for(
     guards.same_parts(parts, lambda: unwrap(dataset, splits).parts)
     for _, layer in layers(dataset):
         if isinstance(layer, Batched):
-            stock.watch(layer.function, guards)
+            watch(layer.function, guards)
     for stage in stages:
         if isinstance(stage, SampleCall) and isinstance(stage.function, Nesting):
-            stock.watch(stage.function, guards)  # since a converted copy runs in its place
+            watch(stage.function, guards)  # since a converted copy runs in its place
     if isinstance(source, PhotoSource):
         source.keep_seek_index(seek_index)
     if cache and isinstance(source, PhotoSource):
         front = _cacheable_front(stages, batchify_fn) if splits else None
         source.cache(cache, front)
         if front is not None:
-            stock.watch(stages.pop(0)[0], guards)  # type: ignore[index]
+            watch(stages.pop(0)[0], guards)  # type: ignore[index]
     guards.attribute(source, "is_current")
     probe = _Probe(0 if isinstance(source, IndexSource) else len(dataset))
     steps = None

@@ -15,7 +15,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from batchload.bridge import arrays, gluon_blocks
+from batchload.bridge import arrays
 from batchload.capture.allowed import users_function
 from batchload.capture.bytecode import survey, with_nested
 from batchload.capture.captured import stored_attribute
@@ -24,6 +24,7 @@ from batchload.capture.trace import is_plain
 from batchload.planning import screening
 from batchload.steps.guards import Guards
 from batchload.steps.user_code import SampleCall
+from batchload.stock import gluon_blocks
 
 _MOST_OBJECTS = 1000
 _CONTAINERS = (list, dict, set, collections.deque, np.ndarray)

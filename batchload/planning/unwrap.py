@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
-from batchload.bridge import gluon_data
 from batchload.capture import stock
 from batchload.planning import declared, files
 from batchload.planning.layers import Batched, Layer, layers, reorderings_in
@@ -13,6 +12,7 @@ from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
 from batchload.steps.attached import Attached
 from batchload.steps.user_code import Passing, SampleCall
+from batchload.stock import gluon_data
 
 Stage = Union[SampleCall, Attached, GetItemsStep]
 

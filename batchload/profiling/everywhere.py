@@ -10,9 +10,10 @@ import types
 import weakref
 from typing import Any
 
-from batchload.bridge import gluon_data, patches
+from batchload.bridge import patches
 from batchload.profiling import report, watching
 from batchload.profiling.recorder import Recorder
+from batchload.stock import gluon_data
 
 
 class ScriptProfiler:

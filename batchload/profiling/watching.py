@@ -6,9 +6,9 @@ import sys
 import warnings
 from typing import Any, Callable
 
-from batchload.bridge import engine
 from batchload.loader.stats import Stats
 from batchload.profiling.recorder import EpochTimer, Recorder
+from batchload.stock import gluon_data
 
 
 class _StandIn:
@@ -119,7 +119,7 @@ def finish_or_warn(timer: EpochTimer) -> None:
 def _timer_for(source: Any, recorder: Recorder, name: str) -> EpochTimer:
     stats = getattr(source, "stats", None)
     timer = EpochTimer(recorder, name, stats if isinstance(stats, Stats) else None)
-    timer.loop.source = "batchload" if isinstance(stats, Stats) else engine.family_of(source)
+    timer.loop.source = "batchload" if isinstance(stats, Stats) else _family_of(source)
     return timer
 
 
@@ -140,3 +140,11 @@ def _fetch(recorder: Recorder, call: Callable[[], Any]) -> Any:
         return call()
     finally:
         recorder.thread.is_fetching = False
+
+
+def _family_of(source: Any) -> str:
+    """Which of MXNet's ways to load data this is: "gluon", "data_iter" or "other"."""
+    mxnet = sys.modules.get("mxnet")
+    if mxnet is not None and isinstance(source, gluon_data.stock_loader()):
+        return "gluon"
+    return "data_iter" if mxnet is not None and isinstance(source, mxnet.io.DataIter) else "other"

@@ -16,13 +16,13 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
-from batchload.bridge.gluon_data import Batching
 from batchload.common.stored import stored
 from batchload.sampling import keys
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.sampler_rng import SamplerRng, Seeded, Unseeded
 from batchload.sampling.streams import KeyedShuffle, Pulled, Table
 from batchload.sampling.task import Indices, Task
+from batchload.stock.gluon_data import Batching
 
 LAST_BATCH = ("keep", "discard", "rollover")
 

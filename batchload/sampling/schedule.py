@@ -6,11 +6,11 @@ import copy
 import dataclasses
 from typing import Any
 
-from batchload.bridge.gluon_data import Batching
 from batchload.common.stored import stored
 from batchload.sampling import state
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.order import EpochOrder, Shard
+from batchload.stock.gluon_data import Batching
 
 
 @stored

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from batchload.bridge import arrays
-from batchload.bridge.gluoncv_files import Annotated
 from batchload.formats.decoding import Decoding
 from batchload.sampling.task import Indices
 from batchload.sources.photos import PhotoSource
 from batchload.sources.stores import FileStore
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
+from batchload.stock.gluoncv_files import Annotated
 
 
 class _Entries(Sequence[Any]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable, Iterable, Mapping
 
-from batchload.bridge import gluon_batchify
 from batchload.common.errors import RowProblem
 from batchload.common.naming import name_of
 from batchload.common.stored import stored
@@ -13,6 +12,7 @@ from batchload.steps.base import ExplainRow, Runs, Step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Items
 from batchload.steps.user_code import call_on_batch, identity, per_sample_line
+from batchload.stock.known import batchify_settings
 
 Function = Callable[[Any], Any]
 
@@ -93,12 +93,12 @@ class BatchifyStep(Step):
 
 
 def _is_known(function: Any) -> bool:
-    return isinstance(function, Batchify) or gluon_batchify.settings(function) is not None
+    return isinstance(function, Batchify) or batchify_settings(function) is not None
 
 
 def _is_built_in(function: Any) -> bool:
     """Whether `function` and all its members are exactly our classes, or recognised ones."""
-    if found := gluon_batchify.settings(function):
+    if found := batchify_settings(function):
         name, settings = found
         return not name.endswith(".Tuple") or all(map(_is_built_in, settings[0]))
     is_ours = isinstance(function, Batchify) and type(function).__module__ == "batchload.batchify"
@@ -108,7 +108,7 @@ def _is_built_in(function: Any) -> bool:
 def _join(function: Function, tree: trees.Tree, count: int) -> Any:
     if isinstance(function, Batchify) and type(function).__call__ is Batchify.__call__:
         return function._join(tree, count)
-    found = gluon_batchify.settings(function)
+    found = batchify_settings(function)
     if found is None:
         return function(trees.samples(tree, count))
     name, settings = found

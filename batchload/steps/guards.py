@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterable
 import numpy as np
 
 from batchload.bridge import arrays
+from batchload.stock import gluon_blocks
 
 MISSING: Any = object()
 
@@ -108,3 +109,22 @@ class Guards:
             self.equal(lambda: arrays.ready_address(array) == address and snapshot == view.data)
         else:
             self.equal(lambda: array.asnumpy().tobytes())
+
+
+def watch(value: Any, guards: Guards) -> None:
+    """Guard the members and settings of a transform, ours or Gluon's, at any depth."""
+    parts: Iterable[Any] = ()
+    if hasattr(type(value), "_watch_settings"):  # one of our transforms
+        parts = value._watch_settings(guards)
+    if gluon_blocks.is_block(value):
+        methods, names = gluon_blocks.guarded_attributes(value)
+        guards.equal(operator.attrgetter(*methods), value)  # each read binds them anew
+        for module, name in gluon_blocks.callees(value):
+            guards.attribute(module, name)
+        parts = [*parts, *(guards.attribute(value, name) for name in names)]
+    elif isinstance(value, (list, dict, tuple)):
+        parts = value if isinstance(value, tuple) else guards.items(value)
+    elif arrays.library_of(value):
+        guards.values(value)
+    for part in parts:
+        watch(part, guards)

@@ -10,7 +10,7 @@ from batchload.steps.attached import Attached, lowered
 from batchload.steps.base import ExplainRow
 from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
-from batchload.steps.guards import Guards
+from batchload.steps.guards import Guards, watch
 from batchload.steps.inputs import Inputs
 from batchload.steps.user_code import SampleCall
 
@@ -48,8 +48,3 @@ class Lowerer:
 
 def unchanged(inputs: Inputs) -> Outputs:
     return trees.with_fields(inputs.data, {key: Expr(key) for key in inputs.fields})
-
-
-def watch(transform: object, guards: Guards) -> None:
-    for member in getattr(transform, "_watch_settings", lambda _: ())(guards):
-        watch(member, guards)

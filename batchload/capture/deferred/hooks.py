@@ -18,6 +18,7 @@ from batchload.capture.deferred.edits import cast, changed
 from batchload.capture.deferred.notes import Note, note_of
 from batchload.capture.deferred.session import Session, local, suspended
 from batchload.capture.deferred.stand_in import StandIn, combined, new, readable
+from batchload.stock import gluon_blocks
 
 # Takes an operator's arrays, and the names and texts of its parameters. None leaves it to MXNet.
 Answer = Callable[[Any, Any, Any], "Note | None"]
@@ -111,7 +112,7 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: Any, *args: Any) -> Any:
         if local.session is None or len(args) != 1 or not _suits(args[0]):
             return original(self, *args)
-        if interception.is_stock(self):
+        if gluon_blocks.does_what_its_graph_does(self):
             return self.hybrid_forward(mx.nd, *args)
         nodes, values = interception.graph_of(self), list(args)
         if not nodes or not all(operators.handle_of(it.name) in answers for it in nodes):

@@ -1,16 +1,13 @@
-"""Look inside Gluon's datasets and samplers.
-
-A class is recognised by the method that it inherits, never by its name: a subclass that overrides
-`__getitem__` or `__iter__` is the user's own code, and so is a method that was patched in.
-"""
+"""Look inside Gluon's datasets, samplers and loader."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, Callable, NamedTuple, Sequence, Union
 
-from batchload.bridge.stock_code import is_stock, stock_method
 from batchload.common.stored import stored
+from batchload.stock.known import recognise
+from batchload.stock.stock_code import is_stock
 
 
 class Reordered(NamedTuple):
@@ -46,20 +43,17 @@ Layer = Union[Reordered, Mapped, Zipped, Wrapped]
 
 def outer_layer(dataset: Any) -> Layer | None:
     """What a stock dataset does to get an item, or None for any other object."""
-    from mxnet.gluon.data import dataset as stock
-
-    getter = stock_method(dataset, "__getitem__")
-    if getter in (stock._SampledDataset.__getitem__, stock._FilteredDataset.__getitem__):
+    name = recognise(dataset)
+    if name in ("_SampledDataset", "_FilteredDataset"):
         return Reordered(dataset._dataset, dataset._indices)
-    if getter is stock._LazyTransformDataset.__getitem__:
-        closure = stock._TransformFirstClosure
-        first_only = type(dataset._fn) is closure and is_stock(closure, "__call__")
+    if name == "_LazyTransformDataset":
+        first_only = recognise(dataset._fn) == "_TransformFirstClosure"
         return Mapped(dataset._data, dataset._fn._fn if first_only else dataset._fn, first_only)
-    if getter is stock.SimpleDataset.__getitem__:
+    if name == "SimpleDataset":
         return Wrapped(dataset._data)
-    if getter is stock.ArrayDataset.__getitem__:
+    if name == "ArrayDataset":
         return Wrapped(dataset._data[0]) if len(dataset._data) == 1 else Zipped(dataset._data)
-    if getter is stock._DownloadedDataset.__getitem__:
+    if name == "_DownloadedDataset":
         return Zipped((dataset._data, dataset._label), dataset._transform)
     return None
 
@@ -98,29 +92,24 @@ def is_default_batchify(function: Any) -> bool:
 
 @stored
 class Batching:
-    """Gluon's own `BatchSampler`, which stays the keeper of the samples that roll over."""
+    """The settings of Gluon's own `BatchSampler`. The samples that roll over stay stored in it."""
 
     def __init__(self, batch_sampler: Any) -> None:
-        from mxnet.gluon.data import RandomSampler, SequentialSampler
-
         self._owner = batch_sampler
         self.sampler = sampler = batch_sampler._sampler
         self.batch_size: int = batch_sampler._batch_size
         self.last_batch: str = batch_sampler._last_batch
-        iterate = stock_method(sampler, "__iter__")
+        name = recognise(sampler)
         self.shuffled_length: int | None = None
         self.in_order: range | None = None
-        if iterate is RandomSampler.__iter__:
+        if name == "RandomSampler":
             self.shuffled_length = sampler._length
-        elif iterate is SequentialSampler.__iter__:
+        elif name == "SequentialSampler":
             self.in_order = range(sampler._start, sampler._start + sampler._length)
 
     @classmethod
     def of(cls, batch_sampler: Any) -> Batching | None:
-        from mxnet.gluon.data import BatchSampler
-
-        iterate = stock_method(batch_sampler, "__iter__")
-        return cls(batch_sampler) if iterate is BatchSampler.__iter__ else None
+        return cls(batch_sampler) if recognise(batch_sampler) == "BatchSampler" else None
 
     @property
     def carried(self) -> list[Any]:

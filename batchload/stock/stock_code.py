@@ -35,9 +35,14 @@ def is_stock(owner: Any, *names: str) -> bool:
     )
 
 
-def stock_method(value: Any, name: str) -> Any:
-    """The method that `value` inherits from a stock class, or None if it is other code."""
-    return getattr(type(value), name) if is_stock(type(value), name) else None
+def runs_as(value: Any, cls: type, *names: str) -> bool:
+    """Whether these methods of `value` are the stock ones of `cls`, or absent from both."""
+    return all(
+        name not in getattr(value, "__dict__", ())
+        and getattr(type(value), name, None) is getattr(cls, name, None)
+        and (not hasattr(cls, name) or is_stock(cls, name))
+        for name in names
+    )
 
 
 def calls_only_stock(function: Any) -> bool:
@@ -46,7 +51,7 @@ def calls_only_stock(function: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def callees(function: Any) -> list[tuple[types.ModuleType, str]]:
-    """The module and name of each function that a stock one may call, on through the image code."""
+    """The module and name of each function that a stock one may call, also via image helpers."""
     if not isinstance(function, types.FunctionType) or is_foreign(function):
         return []
     code, scope = function.__code__, function.__globals__

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, Callable, NamedTuple, Sequence
 
-from batchload.bridge.stock_code import is_stock, stock_method
+from batchload.stock.known import recognise
+from batchload.stock.stock_code import is_stock
 
 
 class Offsets:
@@ -48,47 +48,26 @@ class Folder(NamedTuple):
 
 
 def files_of(dataset: Any) -> Records | Folder | None:
-    from mxnet import image, recordio
     from mxnet.gluon.data import RecordFileDataset, vision
+    from mxnet.recordio import MXIndexedRecordIO
 
-    cls = type(dataset)
-    getter = stock_method(dataset, "__getitem__")
-    if getter is vision.ImageFolderDataset.__getitem__ and is_stock(image, "imread"):
+    name = recognise(dataset)
+    if name == "ImageFolderDataset":
         return Folder(dataset.items, dataset.synsets, dataset._flag, dataset._transform)
-    if getter is vision.ImageRecordDataset.__getitem__:
+    if name == "ImageRecordDataset":
         # Its call to super() could reach a mixin's method before Gluon's.
-        if super(vision.ImageRecordDataset, cls).__getitem__ is not RecordFileDataset.__getitem__:
-            return None
-        if not (is_stock(image, "imdecode") and is_stock(recordio, "unpack")):
+        read = super(vision.ImageRecordDataset, type(dataset)).__getitem__
+        if read is not RecordFileDataset.__getitem__ or not is_stock(
+            RecordFileDataset, "__getitem__"
+        ):
             return None
         flag, function = dataset._flag, dataset._transform
-    elif getter is RecordFileDataset.__getitem__:
+    elif name == "RecordFileDataset":
         flag = function = None
     else:
         return None
     reader = dataset._record
-    reads = is_stock(RecordFileDataset, "__getitem__") and is_stock(
-        type(reader), "read_idx", "read"
-    )
-    if not reads or "read_idx" in vars(reader):
+    if type(reader) is not MXIndexedRecordIO or not recognise(reader) or "://" in str(reader.uri):
         return None
-    is_local_file = type(reader) is recordio.MXIndexedRecordIO and "://" not in str(reader.uri)
     path = reader.uri.value.decode() if hasattr(reader.uri, "value") else reader.uri
-    return Records(path, Offsets(reader), flag, function) if is_local_file else None
-
-
-def local_base() -> type:
-    """A class to go between Gluon's MNIST or CIFAR and their base, so that `root` may be a file."""
-    from mxnet.gluon.data import dataset
-
-    class LocalDataset(dataset._DownloadedDataset):
-        def __init__(self, root: str, transform: Callable[..., Any] | None) -> None:
-            self._root, self._transform = os.path.expanduser(root), transform
-            if os.path.isfile(self._root):
-                self._get_data()
-                return
-            if self._root.lower().endswith((".gz", ".tgz", ".tar", ".zip", ".npz", ".csv")):
-                os.stat(self._root)  # a mistyped file is not to become a folder to download to
-            super().__init__(root, transform)
-
-    return LocalDataset
+    return Records(path, Offsets(reader), flag, function)
