@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import carray
 
 from batchload.kernels.compiler import Kernel, elements, helper
+from batchload.kernels.intrinsics import view
 
 _BLOCK = 96  # whole pixels of 1 to 4 channels, and whole vectors
 WORK_BYTES = 3 * 4 * _BLOCK
@@ -34,9 +34,9 @@ def scale(source: Any, target: Any, args: Any, constants: Any, work: Any) -> Non
     Own args: the number of channels, whether they are the last axis, and then those three for each.
     """
     count, channels = elements(args, 0), int(args[6])
-    before, after = carray(source, count), carray(target, count)
+    before, after = view(source, count), view(target, count)
     if args[7]:
-        operands = carray(work, 3 * _BLOCK, np.float32)
+        operands = view(work, 3 * _BLOCK, np.float32)
         for channel in range(channels):
             for part in range(3):
                 for at in range(part * _BLOCK + channel, (part + 1) * _BLOCK, channels):

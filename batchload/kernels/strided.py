@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import carray
 
 from batchload.kernels.compiler import Kernel, elements
-from batchload.kernels.intrinsics import copy_span
+from batchload.kernels.intrinsics import copy_span, view
 
 
 def plan(shape: tuple[int, ...], offset: int, strides: tuple[int, ...]) -> np.ndarray:
@@ -24,9 +23,9 @@ def plan(shape: tuple[int, ...], offset: int, strides: tuple[int, ...]) -> np.nd
 
 @Kernel
 def copy_view(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    before, after = carray(source, elements(args, 0)), carray(target, elements(args, 3))
-    rank = carray(constants, 1, np.int64)[0]
-    axes = carray(constants, (rank + 1, 2), np.int64)
+    before, after = view(source, elements(args, 0)), view(target, elements(args, 3))
+    rank = view(constants, 1, np.int64)[0]
+    axes = view(constants, (rank + 1, 2), np.int64)
     width, step, height, down = axes[rank, 0], axes[rank, 1], axes[rank - 1, 0], axes[rank - 1, 1]
     for plane in range(len(after) // (height * width)):
         start, rest = axes[0, 1], plane
