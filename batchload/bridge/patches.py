@@ -220,12 +220,12 @@ class _Finder:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
+                    spec.loader = _CallingLoader(spec.loader, self)  # type: ignore[assignment]
                 return spec
         return None
 
 
-class _Loader:
+class _CallingLoader:
     def __init__(self, inner: Any, finder: _Finder) -> None:
         self._inner = inner
         self._finder = finder

@@ -51,7 +51,7 @@ class _Finding(NamedTuple):
     is_fatal: bool = False
 
 
-class _Probe(NamedTuple):
+class _ProbeResult(NamedTuple):
     """The last line that some code printed, or else why it failed."""
 
     output: str = ""
@@ -233,17 +233,17 @@ def _kernel_cache() -> Iterator[_Finding]:
         yield _Finding(topic, "no writable folder", fix)
 
 
-def _probe(code: str) -> _Probe:
+def _probe(code: str) -> _ProbeResult:
     command = [sys.executable, "-W", "ignore", "-c", code]
     try:
         result = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return _Probe(error=f"no answer in {_PROBE_SECONDS} s")
+        return _ProbeResult(error=f"no answer in {_PROBE_SECONDS} s")
     if result.returncode == 0:
-        return _Probe(output=result.stdout.splitlines()[-1] if result.stdout else "")
+        return _ProbeResult(output=result.stdout.splitlines()[-1] if result.stdout else "")
     if result.returncode < 0:
-        return _Probe(error=f"killed by {signal.Signals(-result.returncode).name}")
+        return _ProbeResult(error=f"killed by {signal.Signals(-result.returncode).name}")
     exceptions = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", result.stderr, re.MULTILINE)
-    return _Probe(error=exceptions[-1] if exceptions else f"exit code {result.returncode}")
+    return _ProbeResult(error=exceptions[-1] if exceptions else f"exit code {result.returncode}")

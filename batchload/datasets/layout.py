@@ -16,7 +16,7 @@ from batchload.datasets.labels import NUMBER
 from batchload.datasets.tables import Text
 from batchload.formats.recordio import DamagedFile
 
-Column = Union[str, int]
+ColumnKey = Union[str, int]
 
 _DELIMITERS = "\t;,|"
 _CELL = re.compile(r'[^\s;,|"]+')
@@ -29,7 +29,7 @@ _LABEL_NAMES = (r"labels?\d*", "(label|class|category|target)(id|idx|index|name)
 _INDEX_NAME = r"|unnamed0|index|idx|id|no|row"
 
 
-class Layout(NamedTuple):
+class ListFormat(NamedTuple):
     delimiter: str
     start: int  # the number of the first line below the title and the header
     header: list[str]  # empty if there is none
@@ -44,9 +44,9 @@ def find(
     text: Text,
     head: list[Line],
     files: Files,
-    path_column: Column | None,
-    label_columns: Sequence[Column] | None,
-) -> Layout:
+    path_column: ColumnKey | None,
+    label_columns: Sequence[ColumnKey] | None,
+) -> ListFormat:
     """`head` is the first lines, with their comments, since a header may be one."""
     example, delimiter = _example(text, head, files)
     row = cells.split(example[1], delimiter, files)
@@ -66,7 +66,7 @@ def find(
     row += [""] * (width - len(row))
     keys = list(map(_key, header))
 
-    def position(column: Column) -> int:
+    def position(column: ColumnKey) -> int:
         if not isinstance(column, str) and -width <= column < width:
             return column % width
         if isinstance(column, str) and keys.count(_key(column)) == 1:
@@ -102,7 +102,7 @@ def find(
         raise text.fault(example[0], "label_columns= chooses the image's column; count from 0")
     if not labels:
         raise text.fault(example[0], "it has no label; add one to each line")
-    return Layout(delimiter, start, header, example, width, path, labels, guessed)
+    return ListFormat(delimiter, start, header, example, width, path, labels, guessed)
 
 
 def is_numbered(names: list[str]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from batchload.datasets import cells, images, layout
 from batchload.datasets.cells import Files, Line
 from batchload.datasets.labels import NUMBER, Labels
-from batchload.datasets.layout import Column, Layout
+from batchload.datasets.layout import ColumnKey, ListFormat
 from batchload.datasets.tables import Text
 
 _HEAD_LINES = 1000  # in which the first image must be named
@@ -24,8 +24,8 @@ _COMMENT = re.compile(r"#(?!N/A\b|NAME\?|[A-Z/0]+!)")  # but not a spreadsheet's
 def from_text(
     text: Text,
     files: Files,
-    path_column: Column | None = None,
-    label_columns: Sequence[Column] | None = None,
+    path_column: ColumnKey | None = None,
+    label_columns: Sequence[ColumnKey] | None = None,
     classes: Sequence[str] | None = None,
 ) -> tuple[list[tuple[str, Any]], list[str]]:
     labels = Labels(text.about, files.exists)
@@ -119,7 +119,7 @@ def _lst(text: Text, first: Line, files: Files, labels: Labels) -> list[str]:
     return paths
 
 
-def _table(text: Text, found: Layout, files: Files, labels: Labels) -> list[str]:
+def _table(text: Text, found: ListFormat, files: Files, labels: Labels) -> list[str]:
     delimiter, start, header, example, width, path_at, labels_at, guessed = found
     name = [*cells.split(example[1], delimiter, files), *[""] * width][path_at]
     files.learn(name)

@@ -13,19 +13,19 @@ from batchload.formats.recordio import DamagedFile
 _METADATA = re.compile(r"(\./)*__[^/]*__(/|$)")  # what WebDataset's own reader passes over
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     stem: str
     parts: dict[str, TarInfo]  # by extension, in lower case; links are followed
 
 
 def samples(
     archives: list[list[TarInfo]], path: str, image: str | None, label: str | None
-) -> list[Sample]:
+) -> list[TarSample]:
     """`image` and `label` are the extensions that the user chose."""
     names = [member.name for archive in archives for member in archive]
     splits = _splits(_visible(names), image, label)
-    found: list[Sample] = []
-    latest: dict[str, Sample] = {}
+    found: list[TarSample] = []
+    latest: dict[str, TarSample] = {}
     files: dict[str, TarInfo] = {}
     for archive in archives:
         files.update((posixpath.normpath(each.name), each) for each in archive if each.isfile())
@@ -36,7 +36,7 @@ def samples(
                 del latest[stem]
         for member, stem, extension in named:
             if stem not in latest or extension in latest[stem].parts:
-                latest[stem] = Sample(stem, {})
+                latest[stem] = TarSample(stem, {})
                 found.append(latest[stem])
             if member.isfile():  # of several with one name, a link means the latest
                 files[posixpath.normpath(member.name)] = member

@@ -13,7 +13,7 @@ from batchload.common.arguments import Arguments
 from batchload.datasets import images, lists, tables
 from batchload.datasets.cells import Files
 from batchload.datasets.images import Path
-from batchload.datasets.layout import Column
+from batchload.datasets.layout import ColumnKey
 from batchload.formats.decoding import MAX_PIXELS
 from batchload.formats.recordio import DamagedFile, RecordFile
 from batchload.sources.photo_dataset import PhotoDataset
@@ -210,8 +210,8 @@ class ImageListDataset(PhotoDataset, Dataset):
         flag: int = 1,
         transform: Callable[..., Any] | None = None,
         *,
-        path_column: Column | None = None,
-        label_columns: Column | Iterable[Column] | None = None,
+        path_column: ColumnKey | None = None,
+        label_columns: ColumnKey | Iterable[ColumnKey] | None = None,
         suffix: str = "",
         classes: Iterable[str] | None = None,
         encoding: str | None = None,

@@ -25,7 +25,7 @@ class _Dtype:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-class _Array:
+class _PickledArray:
     def __init__(self, *unused: object) -> None:
         self.values = np.empty(0)
 
@@ -41,7 +41,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any) -> np.ndarr
 _STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,
-    ("numpy.core.multiarray", "_reconstruct"): _Array,
+    ("numpy.core.multiarray", "_reconstruct"): _PickledArray,
     ("numpy.core.multiarray", "scalar"): lambda dtype, data: _from_buffer(
         data, dtype, (), "C"
     ).item(),
@@ -68,7 +68,7 @@ def load_dict(content: bytes) -> dict[str, Any]:
             raise pickle.UnpicklingError("it claims more objects than it has bytes")
     loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
     return {
-        _text(key): value.values if isinstance(value, _Array) else value
+        _text(key): value.values if isinstance(value, _PickledArray) else value
         for key, value in loaded.items()
     }
 

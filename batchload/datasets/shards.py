@@ -20,7 +20,7 @@ from batchload.formats import tar
 from batchload.formats.decoding import MAX_PIXELS
 from batchload.formats.recordio import DamagedFile
 from batchload.sources.photo_dataset import PhotoDataset
-from batchload.sources.stores import Shard, TarStore
+from batchload.sources.stores import TarShard, TarStore
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _LABEL = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,18})(?:\.0*)?\s*")
@@ -123,7 +123,7 @@ def _matches(pattern: str) -> Iterator[str]:
         yield from found
 
 
-def _indexed(path: str, image: str | None, label: str | None) -> Shard:
+def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
     rows: list[tuple[int, int, int, int]] = []
     faults = {}
     with open(path, "rb") as file:
@@ -154,7 +154,7 @@ def _indexed(path: str, image: str | None, label: str | None) -> Shard:
             rows.append((member.offset_data, member.size, zlib.crc32(file.read(tar.BLOCK)), value))
     if not rows:
         raise DamagedFile(f"{path} holds no images; leave it out, or pack it again")
-    return Shard(path, np.array(rows, np.int64), faults)
+    return TarShard(path, np.array(rows, np.int64), faults)
 
 
 def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:

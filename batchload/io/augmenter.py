@@ -28,11 +28,11 @@ def augmenter(options: Options, mean_image: np.ndarray | None) -> T.Compose:
     return T.Compose(
         [T.Resize(options.resize, True, method) for _ in options.changed("resize")]
         + [_Warp(options)] * options.warps
-        + [_Crop(options)]
+        + [_PadAndCrop(options)]
         + [_Jitter(options)] * (max(options.brightness, options.contrast, options.saturation) > 0)
         + [_ShiftHls(options)] * bool(options.changed("random_h random_s random_l"))
         + ([T.RandomLighting(options.pca_noise)] if options.pca_noise > 0 else [])
-        + [_Normalize(options, mean_image)]
+        + [_MirrorAndNormalize(options, mean_image)]
     )
 
 
@@ -82,7 +82,7 @@ class _Warp(_Stage):
         return (*sizes, xx, xy, x_shift, yx, yy, y_shift)
 
 
-class _Crop(_Stage, Resampling):
+class _PadAndCrop(_Stage, Resampling):
     """Pads, and then cuts out `data_shape` in one of three ways."""
 
     def _emit_operations(self, image: Builder) -> None:
@@ -163,7 +163,7 @@ class _ShiftHls(_Stage):
         return np.trunc((rng.uniform(-1, 1, 3) + 4 * rng.uniform(-1, 1, 3)) / 5 * spreads)
 
 
-class _Normalize(_Stage):
+class _MirrorAndNormalize(_Stage):
     """To CHW, and mirrored only after the mean image is subtracted."""
 
     def __init__(self, options: Options, mean_image: np.ndarray | None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchload.io.options import Options
 from batchload.sampling import keys
-from batchload.sampling.streams import KeyedShuffle, Table
+from batchload.sampling.streams import KeyedShuffle, WholeOrder
 from batchload.sampling.task import Task, as_array
 
 
@@ -37,10 +37,10 @@ class Pass(NamedTuple):
         taken = max(reached - self.length, 0) % self.length if self.options.round_batch else 0
         return self._replace(number=self.number + 1, start=taken)
 
-    def _order(self, number: int) -> Table:
+    def _order(self, number: int) -> WholeOrder:
         if self.options.shuffle:
             return KeyedShuffle(self.length, self._key(number))
-        return Table(range(self.length))
+        return WholeOrder(range(self.length))
 
     def _key(self, number: int) -> int:
         return keys.derive(keys.seeded_key(self.options.seed, number), self.options.part_index)

@@ -21,7 +21,7 @@ from batchload.formats.recordio import DamagedFile
 from batchload.io.augmenter import augmenter
 from batchload.io.options import Lacking, Options, parsed
 from batchload.io.order import Pass
-from batchload.io.records import Records
+from batchload.io.records import IteratorDataset
 from batchload.planning.declared import BatchTransformed
 from batchload.planning.explain import Explanation
 from batchload.planning.planner import plan_for
@@ -74,7 +74,7 @@ class ImageRecordIter(mx.io.DataIter):
         self._cache = cache = check.byte_count("cache", _cache(given))
         seek_index = check.byte_count("seek_index", given.seek_index) or 0
         super().__init__(given.batch_size)
-        self._records = records = Records(given)
+        self._records = records = IteratorDataset(given)
         has_mean_image = given.mean_img and given.dtype != "uint8"
         mean_image = _mean_image(given) if has_mean_image else None
         dataset = BatchTransformed(records, augmenter(given, mean_image), Selection())

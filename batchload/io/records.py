@@ -14,15 +14,15 @@ from batchload.formats.decoding import Decoding, Encoded
 from batchload.formats.recordio import DamagedFile, RecordFile, image_id, unpack_image
 from batchload.io.options import Options
 from batchload.sources.photo_dataset import PhotoDataset
-from batchload.sources.stores import RecordStore, Stored
+from batchload.sources.stores import RecordStore, StoredImage
 
 
-class Records(PhotoDataset):
+class IteratorDataset(PhotoDataset):
     _transform = None
 
     def __init__(self, options: Options) -> None:
         self._decoding = Decoding(options.data_shape[0] == 1, like_record_iter=True)
-        self._records = _Part(options)
+        self._records = _PartStore(options)
 
     def first_shape(self) -> tuple[int, int, int]:
         return Encoded(self._records.fetch(0)[0], self._decoding).shape
@@ -31,7 +31,7 @@ class Records(PhotoDataset):
         return self._records
 
 
-class _Part(RecordStore):
+class _PartStore(RecordStore):
     """MXNet cuts an indexed file into runs of equally many records, and others by their bytes."""
 
     def __init__(self, options: Options) -> None:
@@ -53,7 +53,7 @@ class _Part(RecordStore):
         self._width, self._list = options.label_width, options.path_imglist
         self._listed = _listed_labels(self._list, self._width) if self._list else None
 
-    def unpack(self, record: bytes | memoryview) -> Stored:
+    def unpack(self, record: bytes | memoryview) -> StoredImage:
         data, label = unpack_image(record)
         if self._listed is not None:
             label = self._listed.get(image_id(record))

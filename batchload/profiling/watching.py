@@ -1,4 +1,4 @@
-"""Stand-ins for a loader and its iterators, which tell the recorder where steps begin and end."""
+"""Wrappers of a loader and its iterators, which tell the recorder where steps begin and end."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from batchload.profiling.recorder import EpochTimer, Recorder
 from batchload.stock import gluon_data
 
 
-class _StandIn:
+class _Wrapper:
     """Passes for `_target`: the estimator, for one, insists on ``isinstance(x, DataLoader)``."""
 
     __slots__ = ("__weakref__", "_target")
@@ -36,7 +36,7 @@ class _StandIn:
         return bool(self._target)
 
 
-class Watched(_StandIn):
+class Watched(_Wrapper):
     """Each loop over it gets an iterator of its own, whose end shows a `break`."""
 
     __slots__ = ("_loop_name", "_recorder")
@@ -55,7 +55,7 @@ class WatchedIterator(Watched):
 
     def __init__(self, source: Any, recorder: Recorder, name: str) -> None:
         super().__init__(source, recorder, name)
-        self._by_hand = _Steps(source, recorder, _timer_for(source, recorder, name))
+        self._by_hand = _TimedIterator(source, recorder, _timer_for(source, recorder, name))
 
     def __iter__(self) -> Any:
         self._by_hand._timer.finish()
@@ -70,7 +70,7 @@ class WatchedIterator(Watched):
         return self._by_hand.reset()
 
 
-class _Steps(_StandIn):
+class _TimedIterator(_Wrapper):
     __slots__ = ("_recorder", "_timer")
 
     def __init__(self, iterator: Any, recorder: Recorder, timer: EpochTimer) -> None:
@@ -104,7 +104,7 @@ class _Steps(_StandIn):
 def begin_epoch(source: Any, iterate: Callable[[Any], Any], recorder: Recorder, name: str) -> Any:
     """`iterate(source)`, timed."""
     timer = _timer_for(source, recorder, name)
-    return _Steps(_restart(recorder, timer, lambda: iterate(source)), recorder, timer)
+    return _TimedIterator(_restart(recorder, timer, lambda: iterate(source)), recorder, timer)
 
 
 def finish_or_warn(timer: EpochTimer) -> None:

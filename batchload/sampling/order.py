@@ -20,7 +20,7 @@ from batchload.common.stored import stored
 from batchload.sampling import keys
 from batchload.sampling.cursor import Cursor
 from batchload.sampling.sampler_rng import SamplerRng, Seeded, Unseeded
-from batchload.sampling.streams import KeyedShuffle, Pulled, Table
+from batchload.sampling.streams import KeyedShuffle, Pulled, WholeOrder
 from batchload.sampling.task import Indices, Task
 from batchload.stock.gluon_data import Batching
 
@@ -139,7 +139,7 @@ class EpochOrder:
         if not self._is_seeded:
             batching.carried = []
         stream, window = self._stream(batching), batching.batch_size * size
-        first, is_plain = cursor.position - len(carried), type(stream) is Table
+        first, is_plain = cursor.position - len(carried), type(stream) is WholeOrder
         for start in itertools.count(first, window):
             stop, number = start + window, (start + len(carried)) // window
             if start >= 0 and stop <= stream.known_length:  # as nearly every batch is
@@ -180,11 +180,11 @@ class EpochOrder:
             indices, at = entry
             yield Task(indices, range(at, at + len(indices)), self.cursor.key, end, start // size)
 
-    def _stream(self, batching: Batching) -> Table:
+    def _stream(self, batching: Batching) -> WholeOrder:
         length, in_order = batching.shuffled_length, batching.in_order
         if in_order is not None:
             with contextlib.nullcontext() if self._is_seeded else self._rng(0):
-                return Table(in_order)
+                return WholeOrder(in_order)
         if length is None:
             return self._pull(batching.sampler)
         if self._is_seeded:
@@ -192,7 +192,7 @@ class EpochOrder:
         with self._rng(0):
             indices = np.arange(length)  # of Gluon's dtype, since a dataset may return them
             np.random.shuffle(indices)
-            return Table(indices)
+            return WholeOrder(indices)
 
     def _pull(self, sampler: Any, convert: _Numbering | None = None) -> Pulled:
         kept = max(self._shard.size, _HEAD)
@@ -244,7 +244,7 @@ def _mark(entry: Any) -> int:
     return zlib.crc32(text.encode())
 
 
-def _read(stream: Table, positions: range, carried: list[Any], end: int) -> Indices:
+def _read(stream: WholeOrder, positions: range, carried: list[Any], end: int) -> Indices:
     """The entries at `positions`. Below zero are the carried ones; past `end`, the first again."""
     if positions and positions[0] >= 0 and positions[-1] < end:
         return stream.at(positions)

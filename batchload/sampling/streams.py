@@ -16,7 +16,7 @@ _BLOCK = 8192
 _PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 
 
-class Table:
+class WholeOrder:
     """An order that is at hand as a whole."""
 
     def __init__(self, indices: Indices) -> None:
@@ -31,7 +31,7 @@ class Table:
         return self.indices[positions.start : positions.stop : positions.step]
 
 
-class KeyedShuffle(Table):
+class KeyedShuffle(WholeOrder):
     """A shuffle that is computed a block at a time, and only at the positions that are read."""
 
     def __init__(self, length: int, key: int) -> None:
@@ -51,7 +51,7 @@ class KeyedShuffle(Table):
         return self._block[first : first + len(positions)]
 
 
-class Pulled(Table):
+class Pulled(WholeOrder):
     """A sampler of the user's, read no further than needed, since it may never end.
 
     The first `kept` entries stay readable as `head`, to pad the last batch with. Each entry

@@ -14,7 +14,7 @@ from batchload.formats import tar
 from batchload.formats.recordio import READING, DamagedFile, RecordFile, read_at, unpack_image
 from batchload.kernels import reading
 
-Stored = Tuple[Union[bytes, memoryview], Any]  # an encoded image, and its label
+StoredImage = Tuple[Union[bytes, memoryview], Any]  # an encoded image, and its label
 
 
 @stored
@@ -28,10 +28,10 @@ class Store:
         """Compares equal to a later one if the table has not changed."""
         return list(self.entries)
 
-    def fetch(self, index: int) -> Stored:
+    def fetch(self, index: int) -> StoredImage:
         raise NotImplementedError
 
-    def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
+    def fetch_many(self, indices: Sequence[int]) -> list[StoredImage | None]:
         """The quick way, with None for what has to be fetched alone."""
         return [None] * len(indices)
 
@@ -47,13 +47,13 @@ class RecordStore(Store):
     def record(self, index: int) -> bytes:
         return self._file.read(int(self.entries[index]), self._file.status().st_size)
 
-    def unpack(self, record: bytes | memoryview) -> Stored:
+    def unpack(self, record: bytes | memoryview) -> StoredImage:
         return unpack_image(record)
 
-    def fetch(self, index: int) -> Stored:
+    def fetch(self, index: int) -> StoredImage:
         return self.unpack(self.record(index))
 
-    def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
+    def fetch_many(self, indices: Sequence[int]) -> list[StoredImage | None]:
         try:
             records = reading.records(self._file.descriptor, [self.entries[at] for at in indices])
             return [None if record is None else self.unpack(record) for record in records]
@@ -74,7 +74,7 @@ class FileStore(Store):
     def snapshot(self) -> list[Any]:
         return list(map(tuple, self.entries))
 
-    def fetch(self, index: int) -> Stored:
+    def fetch(self, index: int) -> StoredImage:
         path, label = self.entries[index][:2]
         try:
             with open(path, "rb", buffering=0) as file:
@@ -83,7 +83,7 @@ class FileStore(Store):
             error.strerror = f"{error.strerror}{self._advice}"
             raise
 
-    def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
+    def fetch_many(self, indices: Sequence[int]) -> list[StoredImage | None]:
         items = [self.entries[index] for index in indices]
         files = reading.files([item[0] for item in items])
         return [None if data is None else (data, item[1]) for data, item in zip(files, items)]
@@ -92,7 +92,7 @@ class FileStore(Store):
         return os.fspath(self.entries[index][0])
 
 
-class Shard(NamedTuple):
+class TarShard(NamedTuple):
     path: str
     samples: np.ndarray  # rows of an image's offset, size and header CRC, and the label
     faults: dict[int, str]  # by row: what a sample lacks
@@ -106,7 +106,7 @@ class TarStore(Store):
 
     _faults: Mapping[int, str] = {}
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
+    def __init__(self, shards: Sequence[TarShard]) -> None:
         starts = itertools.accumulate((len(shard.samples) for shard in shards), initial=0)
         self._faults = {
             start + row: fault
@@ -121,7 +121,7 @@ class TarStore(Store):
     def snapshot(self) -> list[Any]:
         return []  # the table is private, and never changes
 
-    def fetch(self, index: int) -> Stored:
+    def fetch(self, index: int) -> StoredImage:
         shard, offset, size, header_crc, label = self.entries[index].tolist()
         if fault := self._faults.get(index % len(self)):
             raise DamagedFile(fault)
@@ -136,7 +136,7 @@ class TarStore(Store):
             raise DamagedFile(f"{path} was cut or rewritten while in use; make the dataset again")
         return data, label
 
-    def fetch_many(self, indices: Sequence[int]) -> list[Stored | None]:
+    def fetch_many(self, indices: Sequence[int]) -> list[StoredImage | None]:
         if self._faults and any(index % len(self) in self._faults for index in indices):
             return super().fetch_many(indices)
         shards, offsets, sizes, header_crcs, labels = self.entries[list(indices)].T

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import batchload
 from batchload.io import ImageRecordIter
 from batchload.io.options import Options
-from batchload.io.records import Records
+from batchload.io.records import IteratorDataset
 from batchload.loader import script
 from tests.io.support import both, encoded, images, labels, noise, write
 from tests.profiling.test_run import run
@@ -336,7 +336,7 @@ def test_a_file_of_over_four_gigabytes_is_read_whole(tmp_path, parts, counts):
             file.write(struct.pack("<II", 0xCED7230A, size - 8))
         file.truncate(20 * size)
     options = Options(path_imgrec=str(path), data_shape=(3, 8, 8), num_parts=parts)
-    assert [len(Records(options._replace(part_index=at))) for at in range(parts)] == counts
+    assert [len(IteratorDataset(options._replace(part_index=at))) for at in range(parts)] == counts
 
 
 @pytest.mark.parametrize(
