@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import marshal
 import operator
 from typing import Any, Callable, Iterable
 
@@ -13,6 +14,9 @@ from batchload.bridge import arrays
 from batchload.stock import gluon_blocks
 
 MISSING: Any = object()
+
+_LONG = 64
+_MARSHALLED = frozenset({int, float, bool, str, type(None)})
 
 _Reader = Callable[[], Any]
 _call: Callable[[_Reader], Any] = getattr(operator, "call", operator.methodcaller("__call__"))
@@ -86,11 +90,16 @@ class Guards:
 
     def items(self, container: Any) -> list[Any]:
         """Return the items of a list or the values of a dict, and require that all stay."""
-        self.equal(len, container)
         values = container.values() if isinstance(container, dict) else container
-        for live in (container, values) if isinstance(container, dict) else (container,):
-            self._containers.append(live)
-            self._items += live
+        views = (container, values) if isinstance(container, dict) else (container,)
+        is_long = type(container) in (list, dict) and len(container) >= _LONG
+        if is_long and _MARSHALLED.issuperset(map(type, _chained(views))):
+            # Much quicker than a test of each item, and unlike `==` it tells 1 from 1.0 and True.
+            self.equal(marshal.dumps, container, 2)
+        else:
+            self.equal(len, container)
+            self._containers += views
+            self._items += _chained(views)
         return list(values)
 
     def values(self, array: Any) -> None:

@@ -108,6 +108,15 @@ def test_containers_that_are_read_whole():
     assert_shows_change(lambda x: x + sum(keyed), lambda: keyed.update({5: keyed.pop(2)}))
 
 
+@pytest.mark.parametrize("equal", [1.0, np.float64(1)])
+def test_an_item_of_a_long_list_that_changes_only_its_type(equal):
+    counts = [0] * 999 + [1]
+    assert_shows_change(
+        lambda x: x + 1 if isinstance(sum(counts), int) else x,
+        lambda: counts.__setitem__(-1, equal),
+    )
+
+
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda x: x[::-1]])
 def test_the_last_value_of_an_array_in_any_layout(layout):
     scales = layout(np.ones((2, 3), np.float32))
