@@ -233,6 +233,14 @@ def rows(array: Any, indices: Sequence[int] | None = None) -> list[Any]:
     return result
 
 
+def shared_rows(values: np.ndarray, indices: Sequence[int], library: ArrayLibrary) -> list[Any]:
+    """Rows as MXNet arrays, for reading only: not copied if `values` is the `view` of one."""
+    owner: Any = getattr(values.base, "_owner", None)
+    if library_of(owner) is library and (owner.shape, owner.dtype) == (values.shape, values.dtype):
+        return rows(owner, indices)
+    return [copy_in(values[row], library) for row in indices]
+
+
 def as_library(array: Any, library: ArrayLibrary) -> Any:
     """The same memory as an array of the given MXNet family."""
     if _api().libraries.get(type(array), library) is library:

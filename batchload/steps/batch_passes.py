@@ -33,15 +33,25 @@ def _by_library(operation: op.Pointwise, column: Column, run: GraphRun, _: Array
     else:
         samples = column.unstacked()
         if samples[0].size >= _LARGE_ELEMENTS or len({sample.shape for sample in samples}) > 1:
-            if library is not ArrayLibrary.NUMPY:
-                samples = [arrays.copy_in(sample, library) for sample in samples]
-            # A result that is its own input may be the dataset's memory.
-            pairs = zip(samples, map(function, samples))
-            results = [result.copy() if result is given else result for given, result in pairs]
-            return Items(list(map(arrays.view, results)), operation.after.library)
+            return _one_by_one(operation, column, samples)
         values = arrays.copy_as(np.asarray(samples), library)
     result = function(values)
     return Delivered(result) if arrays.is_mxnet(result) else Rows(result, None, ArrayLibrary.NUMPY)
+
+
+def _one_by_one(operation: op.Pointwise, column: Column, samples: list[Any]) -> Column:
+    library = operation.library
+    if library is not ArrayLibrary.NUMPY:
+        if isinstance(column, Rows) and column.indices is not None:
+            samples = arrays.shared_rows(column.array, column.indices.tolist(), library)
+        else:
+            samples = [arrays.copy_in(sample, library) for sample in samples]
+    # A result that is its own input may be the dataset's memory.
+    pairs = zip(samples, map(operation.function, samples))
+    results = [result.copy() if result is given else result for given, result in pairs]
+    if len(results) == 1 and arrays.library_of(results[0]) is ArrayLibrary.LEGACY:
+        return Delivered(results[0].reshape((1, *results[0].shape)))  # which copies nothing
+    return Items(list(map(arrays.view, results)), operation.after.library)
 
 
 def _has_large_rows(column: Rows | Delivered) -> bool:

@@ -287,8 +287,17 @@ def test_the_reference_is_gluons_loader():
 
 
 @pytest.mark.parametrize("form", [np.asarray, mx_array])
-def test_a_large_mean_image(either_mode, form):
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_large_mean_image(either_mode, form, size):
     values = np.random.RandomState(0).rand(4, 160, 160, 3).astype(np.float32)
     images, mean = form(values[:3]), form(values[3])
     dataset = gluon.data.ArrayDataset(images).transform(lambda x: (x - mean) * 2)
-    assert_same(list(DataLoader(dataset, 5, vectorize="require")), gluon_batches(dataset))
+    assert_same(list(DataLoader(dataset, size, vectorize="require")), gluon_batches(dataset, size))
+
+
+@pytest.mark.parametrize("same", [lambda x: x.astype("float32", copy=False), lambda x: x * 1])
+def test_a_batch_of_one_large_sample_shares_no_memory_with_the_dataset(same):
+    images = mx_array(np.ones((2, 160, 160, 3), np.float32))
+    for batch in DataLoader(gluon.data.ArrayDataset(images).transform(same), 1):
+        batch[:] = 0
+    assert images.asnumpy().all()
