@@ -139,12 +139,17 @@ class EpochOrder:
         if not self._is_seeded:
             batching.carried = []
         stream, window = self._stream(batching), batching.batch_size * size
-        first = cursor.position - len(carried)
+        first, is_plain = cursor.position - len(carried), type(stream) is WholeOrder
         for start in itertools.count(first, window):
             stop, number = start + window, (start + len(carried)) // window
             if start >= 0 and stop <= stream.known_length:  # as nearly every batch is
                 positions = range(start + (rank - start) % size, stop, size)
-                yield Task(stream.at(positions), positions, cursor.key, stop + len(carried), number)
+                indices = (
+                    stream.indices[positions.start : stop : size]
+                    if is_plain
+                    else stream.at(positions)
+                )
+                yield Task(indices, positions, cursor.key, stop + len(carried), number)
                 continue
             end = stream.reach(start, stop)
             if start == first and self._pulled is not None:
