@@ -206,6 +206,22 @@ def view(array: Any) -> np.ndarray:
     return _Memory(array, ready_address(array), array.shape, np.dtype(array.dtype)).view()
 
 
+def view_at(owner: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Memory that `owner` keeps alive."""
+    return _Memory(owner, address, shape, dtype).view()
+
+
+def owner_of(values: np.ndarray) -> Any:
+    """The NDArray of which `view` made these values, if it did."""
+    owner = values.base._owner if type(values.base) is _Memory else None
+    return owner if library_of(owner) is ArrayLibrary.LEGACY else None
+
+
+def floats(array: Any, count: int) -> tuple[float, ...]:
+    """The first values of a small float32 array, for less than a view costs."""
+    return tuple((ctypes.c_float * count).from_address(ready_address(array)))
+
+
 def on_host(array: Any) -> bool:
     """False for a GPU, and for `cpu(1)` and up, which programs use as devices."""
     device_type, device_id = _device(array)

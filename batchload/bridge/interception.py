@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 import json
 from types import SimpleNamespace
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import mxnet as mx
 
@@ -17,54 +15,50 @@ NDArray = mx.nd.NDArray
 _register = mx.nd.register
 _transforms = mx.gluon.data.vision.transforms
 _library = mx.base._LIB
-_quick = ctypes.PyDLL(_library._name, handle=_library._handle)  # keeps the GIL
 
-wait_to_read = _library.MXNDArrayWaitToRead
-HANDLE_SLOT = getattr(NDArray.__base__, "handle", None)
-# A build with Cython reads an array's handle without asking Python.
-IS_POSSIBLE = operators.go_through_ctypes()
+HANDLE_SLOT: Any = vars(NDArray.__base__).get("handle")
 
-# That an operator is no NumPy one and gives no list, as far as this version asks.
-_FLAGS = (False,) * (_register._imperative_invoke.__code__.co_argcount - 5) if IS_POSSIBLE else ()
-_PLACES = {
-    "invoke": (_register, "_imperative_invoke"),
-    "array": (mx.nd.utils, "_array"),
-    "astype": (NDArray, "astype"),
-    # Not `forward`, by which other threads recognise stock Blocks meanwhile.
-    "hybridized": (mx.gluon.HybridBlock, "_call_cached_op"),
-}
+
+class Hooks(NamedTuple):
+    """Each takes one of MXNet's functions, and returns what is to be called in its place."""
+
+    operator: patches.Wrap
+    array: patches.Wrap
+    astype: patches.Wrap
+    hybridized: patches.Wrap
+    mode_switch: patches.Wrap
 
 
 class Node(NamedTuple):
     """An operator of a hybridized Block. Value 0 is the input, and node i makes value i + 1."""
 
-    name: str
+    operator: int | None
     inputs: list[int]
-    keys: list[str]
-    texts: list[str]
+    parameters: dict[str, str]
 
 
-@contextlib.contextmanager
-def intercepted(makes_blocks: bool, **wraps: patches.Wrap) -> Iterator[None]:
+def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
     """Also takes short cuts through MXNet's own Python, which would now be most of the cost."""
-    changes = [(*_PLACES[place], wrap) for place, wrap in wraps.items()]
-    changes += (_register, "_verify_all_legacy_ndarrays", _verify), (mx.nd.utils, "spsp", _scipy)
+    scope.replace(_register, "_imperative_invoke", hooks.operator)
+    scope.replace(mx.nd.utils, "_array", hooks.array)
+    scope.replace(NDArray, "astype", hooks.astype)
+    # Not `forward`, by which other threads recognise stock Blocks meanwhile.
+    scope.replace(mx.gluon.HybridBlock, "_call_cached_op", hooks.hybridized)
+    scope.replace(_library, "MXAutogradSetIsRecording", hooks.mode_switch)
+    scope.replace(_library, "MXSetIsNumpyShape", hooks.mode_switch)
+    scope.replace(_register, "_verify_all_legacy_ndarrays", _verify)
+    scope.replace(mx.nd.utils, "spsp", _scipy)
     if makes_blocks:  # not otherwise, since Python has to tell every subclass
-        changes += ((cls, "__setattr__", _assign) for cls in (mx.gluon.Block, mx.gluon.HybridBlock))
-    undos = [patches.replace(*change) for change in changes]
-    try:
-        yield
-    finally:
-        for undo in undos:
-            undo()
+        for cls in (mx.gluon.Block, mx.gluon.HybridBlock):
+            scope.replace(cls, "__setattr__", _assign)
 
 
 def _verify(original: Callable[..., None]) -> Callable[..., None]:
-    refused = mx.np.ndarray
-
     def verify(operator: str, function: str, inputs: list[Any], out: Any) -> None:
-        if out is not None or len(inputs) != 1 or isinstance(inputs[0], refused):
-            original(operator, function, inputs, out)
+        for array in inputs if out is None else (*inputs, out):
+            if type(array) is not NDArray:
+                return original(operator, function, inputs, out)
+        return None
 
     return verify
 
@@ -75,6 +69,7 @@ def _scipy(sparse: Any) -> Any:
     return sparse and SimpleNamespace(csr=SimpleNamespace(csr_matrix=sparse.csr_matrix))
 
 
+@functools.lru_cache(maxsize=4)
 def _assign(original: Callable[..., None]) -> Callable[..., None]:
     classes = {mx.gluon.nn.HybridSequential, *filter(_is_stock_class, vars(_transforms).values())}
     registered, store = (mx.gluon.Block, mx.gluon.Parameter), object.__setattr__
@@ -92,21 +87,18 @@ def blocks_named() -> int:
     return sum(manager._counter.values()) if manager else 0
 
 
-def invoke(name: str, inputs: list[Any], keys: list[str], values: list[Any]) -> Any:
-    """Call an operator with one result, as its generated function would."""
-    handle = operators.handle_of(name)
-    return _register._imperative_invoke(handle, inputs, keys, values, None, *_FLAGS)
+def invoke(node: Node, inputs: list[Any]) -> Any:
+    """Call its operator as the generated function would, so that the hooks see it."""
+    keys, values = list(node.parameters), list(node.parameters.values())
+    return _register._imperative_invoke(
+        node.operator, inputs, keys, values, None, *operators.flags()
+    )
 
 
 def is_ordinary_mode() -> bool:
     """Whether arrays are made on cpu(0), by the legacy rules, and with no gradients."""
-    return not (mx.util.is_np_shape() or mx.util.is_np_array() or is_recording()) and is_cpu(None)
-
-
-def is_recording() -> bool:
-    flag = ctypes.c_bool()
-    _quick.MXAutogradIsRecording(ctypes.byref(flag))
-    return flag.value
+    is_special = mx.util.is_np_shape() or mx.util.is_np_array() or mx.autograd.is_recording()
+    return not is_special and is_cpu(None)
 
 
 def is_cpu(context: Any) -> bool:
@@ -147,5 +139,5 @@ def _nodes(graph: _ByIdentity) -> list[Node] | None:
             return None
         attributes = {key: text for key, text in node.get("attrs", {}).items() if key[:2] != "__"}
         inputs = [number for number, *_ in node["inputs"]]
-        nodes.append(Node(node["op"], inputs, list(attributes), list(attributes.values())))
+        nodes.append(Node(operators.handle_of(node["op"]), inputs, attributes))
     return nodes if nodes and (first["op"], first["name"]) == ("null", "data") else None

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
+
+_Entry = TypeVar("_Entry")
 
 
 @functools.lru_cache(maxsize=None)
@@ -26,15 +29,38 @@ def go_through_ctypes() -> bool:
     return bool(mx.nd.NDArray.__base__.__module__ == "mxnet._ctypes.ndarray")
 
 
-def resize(image: np.ndarray, height: int, width: int, interpolation: int) -> np.ndarray:
-    import mxnet as mx
+def by_handle(table: dict[str, _Entry]) -> dict[int, _Entry]:
+    """The entries for this build's operators. A name may have aliases, which share its handle."""
+    return {handle: entry for name, entry in table.items() if (handle := handle_of(name))}
 
-    source = arrays.copy_in(image, ArrayLibrary.LEGACY)
-    return arrays.view(mx.nd._internal._cvimresize(source, width, height, interpolation))
+
+@functools.lru_cache(maxsize=None)
+def flags() -> tuple[bool, ...]:
+    """That a call is of no NumPy operator and gives no list, as far as this version asks."""
+    from mxnet._ctypes.ndarray import _imperative_invoke as invoke
+
+    return (False,) * (invoke.__code__.co_argcount - 5)
+
+
+class Operator(NamedTuple):
+    """Calls MXNet itself, whatever is being deferred. Its inputs may be NumPy arrays."""
+
+    name: str
+
+    def __call__(self, *inputs: Any, **parameters: Any) -> Any:
+        from mxnet._ctypes.ndarray import _imperative_invoke as invoke
+
+        given = [_as_ndarray(each) if isinstance(each, np.ndarray) else each for each in inputs]
+        return invoke(
+            handle_of(self.name), given, list(parameters), parameters.values(), None, *flags()
+        )
+
+
+def _as_ndarray(values: np.ndarray) -> Any:
+    owner = arrays.owner_of(values)
+    return arrays.copy_in(values, ArrayLibrary.LEGACY) if owner is None else owner
 
 
 def decode(data: bytes | memoryview, is_grey: bool) -> np.ndarray:
-    import mxnet as mx
-
-    encoded = arrays.copy_in(np.frombuffer(data, np.uint8), ArrayLibrary.LEGACY)
-    return arrays.view(mx.nd._internal._cvimdecode(encoded, flag=int(not is_grey)))
+    encoded = np.frombuffer(data, np.uint8)
+    return arrays.view(Operator("_cvimdecode")(encoded, flag=int(not is_grey)))

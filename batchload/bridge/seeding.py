@@ -37,19 +37,17 @@ _VALUES = 6  # which argument of an operator's call, after the handle, has its p
 _Invoke = Callable[..., int]
 
 
-class _Scope(contextlib.ExitStack):
+class _Seeding(patches.Scope):
     def __init__(self, seed: int, spares_net: bool) -> None:
         super().__init__()
         self.seed: int | None = seed  # until it is set off
-        self.generator = int(spares_net)  # 0 is this thread's, and each other a second thread's
+        self.spares_net = spares_net
 
 
 class _Local(threading.local):
-    scope: _Scope | None = None
+    scope: _Seeding | None = None
     is_seeding = False  # on our own behalf
-
-    def __init__(self) -> None:
-        self.seconds: dict[int, _SecondThread] = {}
+    second: _SecondThread | None = None
 
 
 _local = _Local()
@@ -75,27 +73,15 @@ def seeded_on_first_draw(seed: int, spares_net: bool = False) -> Iterator[None]:
 
     It also holds where MXNet is first imported inside the block.
     """
-    outer = _local.scope
+    scope = _Seeding(seed, spares_net)
     try:
-        with _Scope(seed, spares_net) as _local.scope:
-            if "mxnet" in sys.modules:
-                _watch(sys.modules["mxnet"])
-            yield
+        scope.on_close(functools.partial(setattr, _local, "scope", _local.scope))
+        _local.scope = scope
+        if "mxnet" in sys.modules:
+            _watch(sys.modules["mxnet"])
+        yield
     finally:
-        _local.scope = outer
-
-
-def rewinder() -> Callable[[], None]:
-    """Returns how to take back the draws that follow. That takes a seed that is still pending."""
-    scope = _local.scope
-    return functools.partial(setattr, scope, "seed", scope.seed) if scope else lambda: None
-
-
-def exchange(seed: int | None, generator: int) -> tuple[int | None, int]:
-    """Go on with another generator and its pending seed. Returns the arguments for going back."""
-    scope = _local.scope or _Scope(0, False)
-    before, (scope.seed, scope.generator) = (scope.seed, scope.generator), (seed, generator)
-    return before
+        scope.close()
 
 
 def _watch(mx: Any) -> None:
@@ -109,8 +95,8 @@ def _watch(mx: Any) -> None:
             (library, "MXExecutorForward", _watching_graphs),
             (mx.gluon.HybridBlock, "_call_cached_op", _watching_blocks),
         ):
-            scope.callback(patches.replace(owner, name, wrap))
-    elif not scope.generator:  # this build's operators do not pass the entry points
+            scope.replace(owner, name, wrap)
+    elif not scope.spares_net:  # this build's operators do not pass the entry points
         _set_seed(mx, scope.seed or 0)
 
 
@@ -125,11 +111,11 @@ def _draw(invoke: _Invoke, *args: Any) -> int:
             _set_seed(mx, seed)
         return invoke(*args)
 
-    if not scope.generator:
+    if not scope.spares_net:
         return seed_and_invoke()
-    second = _local.seconds.get(scope.generator)
+    second = _local.second
     if second is None or second.process != os.getpid():
-        second = _local.seconds[scope.generator] = _SecondThread()
+        second = _local.second = _SecondThread()
     return second.call(mx, seed_and_invoke)
 
 

@@ -12,25 +12,32 @@ import mxnet as mx
 import numpy as np
 
 from batchload import transforms as T
-from batchload.capture.calls import LAYOUT_NAMES, POINTWISE_NAMES, Effect
+from batchload.capture.rules.calls import Effect, Rule
+from batchload.capture.rules.table import RULES
+from batchload.steps.guards import Guards
 from batchload.stock import gluon_data, stock_code
 from batchload.transforms.base import BuiltIn
 
-_LIBRARIES = "mxnet numpy math random logging PIL cv2 scipy skimage batchload".split()
-_BINARY = "add subtract multiply power maximum minimum broadcast_add broadcast_sub broadcast_mul"
-_CASTS = "array asarray ascontiguousarray cast Cast".split()
-_NUMBER_TYPES = "float16 float32 float64 uint8 int8 uint16 int16 uint32 int32 uint64 int64".split()
+_NOT_TRACED = "mxnet numpy math random logging PIL cv2 scipy skimage batchload".split()
 _MATHS = "sqrt floor ceil trunc log log2 log10 exp pow sin cos tan radians fabs".split()
 
 
-def effect_of(function: Any) -> Effect | None:
-    return _effects().get(id(function))
+def rule_of(function: Any, guards: Guards) -> Rule | None:
+    rule = _rules().get(id(function))
+    is_image = rule is not None and rule.effect is Effect.IMAGE
+    return None if is_image and not _stays_stock(function, guards) else rule
 
 
-def image_operation(function: Any) -> Callable[..., BuiltIn] | None:
+def image_function(function: Any, guards: Guards) -> Callable[..., BuiltIn] | None:
     """For an MXNet image function: builds its transform from the arguments after the image."""
-    build = _image_operations().get(id(function))
-    return build if build and stock_code.calls_only_stock(function) else None
+    build = _image_functions().get(id(function))
+    return build if build and _stays_stock(function, guards) else None
+
+
+def _stays_stock(function: Any, guards: Guards) -> bool:
+    for module, callee in stock_code.callees(function):
+        guards.attribute(module, callee)
+    return stock_code.calls_only_stock(function)
 
 
 def is_traceable(function: Any) -> bool:
@@ -54,57 +61,35 @@ def users_function(function: Any) -> types.FunctionType | None:
 
 
 def is_library(module: str) -> bool:
-    return module.partition(".")[0] in _LIBRARIES
+    return module.partition(".")[0] in _NOT_TRACED
 
 
 @functools.lru_cache(maxsize=None)
-def _effects() -> dict[int, Effect]:
-    families = np, mx.nd, mx.np
-    groups = [
-        (Effect.LAYOUT, families, [*LAYOUT_NAMES, "Reshape", "SwapAxis"]),
-        (Effect.POINTWISE, families, POINTWISE_NAMES + _BINARY.split()),
-        (Effect.DIVISION, families, ["divide", "true_divide", "broadcast_div"]),
-        (Effect.CAST, families, _CASTS),
-        (Effect.CAST, (np,), _NUMBER_TYPES),
-        (Effect.NONE, families, ["zeros", "ones", "full", "arange", "eye", "dtype"]),
-        (Effect.NONE, (math,), _MATHS),
-        (Effect.NONE, (mx,), ["cpu"]),
-    ]
-    effects = {id(int): Effect.CAST, id(float): Effect.CAST}
-    for effect, modules, names in groups:
-        for module in modules:
-            effects.update(
-                (id(vars(module)[name]), effect)
-                for name in names
-                if name in vars(module) and not stock_code.is_foreign(vars(module)[name])
-            )
-    return effects
+def _rules() -> dict[int, Rule]:
+    found = [(mx.image.imresize, "_cvimresize"), (mx.image.copyMakeBorder, "_cvcopyMakeBorder")]
+    for module in (np, mx.nd, mx.np):
+        found += [(vars(module).get(name), name) for name in RULES]
+    for module in (mx.nd.image, mx.npx.image):
+        found += [(function, f"_image_{name}") for name, function in vars(module).items()]
+    rules = {
+        id(function): RULES[name]
+        for function, name in found
+        if callable(function) and name in RULES and not stock_code.is_foreign(function)
+        if RULES[name].effect is not Effect.RANDOM
+    }
+    rules.update({id(cast): Rule(Effect.CAST) for cast in (int, float)})
+    rules.update({id(each): Rule(Effect.NONE) for each in (mx.cpu, *map(vars(math).get, _MATHS))})
+    return rules
 
 
 @functools.lru_cache(maxsize=None)
-def _image_operations() -> dict[int, Callable[..., BuiltIn]]:
-    operations: dict[Any, Callable[..., BuiltIn]] = {
-        mx.image.imresize: lambda w, h, interp=1: T.Resize((w, h), interpolation=_fixed(interp)),
+def _image_functions() -> dict[int, Callable[..., BuiltIn]]:
+    """Their Python branches on the image's size, which a trace may not know."""
+    functions: dict[Any, Callable[..., BuiltIn]] = {
         mx.image.resize_short: lambda size, interp=2: T.Resize(operator.index(size), True, interp),
         mx.image.center_crop: lambda size, interp=2: T.CenterCrop(tuple(size), interp),
         mx.image.fixed_crop: lambda x0, y0, w, h, size=None, interp=2: T.CropResize(
             x0, y0, w, h, size, interp
         ),
     }
-    for module in (mx.nd.image, mx.npx.image):
-        operations[module.to_tensor] = lambda: T.ToTensor()
-        operations[module.normalize] = lambda mean=0.0, std=1.0: T.Normalize(mean, std)
-        operations[module.resize] = lambda size, keep_ratio=False, interp=1: T.Resize(
-            size, keep_ratio, _fixed(interp)
-        )
-    return {
-        id(function): build
-        for function, build in operations.items()
-        if not stock_code.is_foreign(function)
-    }
-
-
-def _fixed(interpolation: int) -> int:
-    if interpolation not in range(5):
-        raise ValueError("MXNet's operator has no such interpolation")
-    return interpolation
+    return {id(each): build for each, build in functions.items() if not stock_code.is_foreign(each)}

@@ -46,7 +46,7 @@ class Host(Protocol):
 
     def wrap(self, value: Any, name: str = "") -> Any: ...
     def transform(self, function: Any, value: Any, stream: int | None) -> Any: ...
-    def image_function(self, function: Any, name: str, args: Any, kwargs: Any) -> Any: ...
+    def image_function(self, build: Any, name: str, args: Any, kwargs: Any) -> Any: ...
 
 
 class Captured(Subject):
@@ -169,11 +169,10 @@ class Captured(Subject):
             cls, owner = map(subject_of, args or implied_by_super())
             if isinstance(cls, Captured) and isinstance(owner, Captured):
                 return _Super(sandbox, cls.example(), owner).proxy
-        effect = allowed.effect_of(function)
-        if effect is not None:
-            return apply(trace, sandbox.wrap, effect, function, args, kwargs)
-        if allowed.image_operation(function):
-            return sandbox.image_function(function, self._name, args, kwargs)
+        if rule := allowed.rule_of(function, trace.guards):
+            return apply(trace, sandbox.wrap, rule, function, args, kwargs)
+        if build := allowed.image_function(function, trace.guards):
+            return sandbox.image_function(build, self._name, args, kwargs)
         if isinstance(function, Transform) or gluon_blocks.is_block(function):
             if len(args) != 1 or kwargs:
                 trace.refuse(f"calls {self._name} with several arguments")

@@ -8,18 +8,19 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.common.errors import InputError, RowProblem
-from batchload.steps import trees, views
+from batchload.steps import trees
 from batchload.steps.attached import Attached
 from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
 from batchload.steps.columns import Items
 from batchload.steps.graph_step import GraphStep
 from batchload.steps.lowering import Stage
+from batchload.steps.samples import Handout
 
 _TOLERANCE = 1e-6
 
 
-def objection(stages: Sequence[Stage], bound: BoundGraph, batch: Batch) -> str:
+def find_mismatch(stages: Sequence[Stage], bound: BoundGraph, batch: Batch) -> str:
     """How the two differ, if they do. The trace has shown that the calls have no side effect."""
 
     def as_written(single: Batch) -> Any:
@@ -27,7 +28,7 @@ def objection(stages: Sequence[Stage], bound: BoundGraph, batch: Batch) -> str:
             if isinstance(stage, Attached):
                 GraphStep([stage]).run(single)
             else:
-                (sample,) = trees.samples(views.viewed(single.data) or single.data, 1)
+                (sample,) = Handout(single, lambda image: image.decode(), None)
                 single.data = Items([stage.apply(sample)])
         return single.samples()[0]
 

@@ -13,9 +13,10 @@ from typing import Any, Callable, Hashable, NamedTuple, NoReturn
 import numpy as np
 
 from batchload.bridge import arrays
-from batchload.capture.calls import Effect
 from batchload.capture.captured import Captured
-from batchload.capture.samples import NumberCall, Sample
+from batchload.capture.rules.calls import Effect, Rule
+from batchload.capture.rules.probing import NumberCall
+from batchload.capture.samples import Sample
 from batchload.capture.sandbox import Sandbox
 from batchload.capture.trace import Subject, is_plain, real, subject_of
 from batchload.capture.values import Constant, Storage, Stored, apply
@@ -98,7 +99,9 @@ class _Reader:
             return self._range_check(subject, getattr(operators, operator), self._plain(args[0]))
         if operator in (*_ORDERINGS, "eq", "ne"):
             compare, given = getattr(operators, operator), (subject.proxy, self._plain(args[0]))
-            return apply(self._trace, self._sandbox.wrap, Effect.POINTWISE, compare, given, {})
+            return apply(
+                self._trace, self._sandbox.wrap, Rule(Effect.POINTWISE), compare, given, {}
+            )
         if is_as_read and operator in _TO_NUMPY and hasattr(type(subject.example()), operator[1:]):
             return functools.partial(self._trace.attempt, self._in_numpy, subject, operator)
         return MISSING

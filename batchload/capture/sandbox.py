@@ -1,4 +1,4 @@
-"""Hands out the stand-ins of one trace, and applies transforms to those of the sample."""
+"""Hands out the proxies of one trace, and applies transforms to those of the sample."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from typing import Any
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.capture import allowed, stock
+from batchload.capture import stock
 from batchload.capture.captured import Captured
 from batchload.capture.rebinding import is_harmless
-from batchload.capture.samples import Sample, is_traceable
+from batchload.capture.rules.probing import is_numeric
+from batchload.capture.samples import Sample
 from batchload.capture.trace import Subject, Trace, UnknownSize, is_plain, real, subject_of
 from batchload.capture.values import Stored
 from batchload.graph.operations import Crop
@@ -17,7 +18,6 @@ from batchload.graph.params import Param
 from batchload.steps.assembly import is_fusable
 from batchload.steps.guards import watch
 from batchload.steps.inputs import type_of_value
-from batchload.stock import stock_code
 from batchload.transforms.crops import CenterCrop
 from batchload.transforms.rotation import Rotate
 
@@ -25,7 +25,7 @@ _LONGEST_SHAPE = 5  # in a `__getitem__`, a longer tuple is data that the index 
 
 
 class Sandbox:
-    """An object always gets the same stand-in, and so is guarded once."""
+    """An object always gets the same proxy, and so is guarded once."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -55,22 +55,19 @@ class Sandbox:
                 self.trace.refuse(f"runs {type(member).__name__}, which has code of its own")
             if not isinstance(sample, Sample):
                 self.trace.refuse("is not given a single array of the sample", for_any_input=False)
-            before, sample = sample, sample.transformed(transform, stream)
             if stock.has_stock_code(member):
-                self._require_mxnet(before)
+                sample.require_mxnet()
                 # Gluon's own cannot run on mx.np arrays, and so gives nothing to compare with.
-                is_np = before.array_type().library is ArrayLibrary.MX_NP
+                is_np = sample.array_type().library is ArrayLibrary.MX_NP
                 self.trace.skips_check |= is_np and isinstance(transform, Rotate)
+            sample = sample.transformed(transform, stream)
         return value if sample is None else sample.proxy
 
-    def image_function(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+    def image_function(self, build: Any, name: str, args: Any, kwargs: Any) -> Any:
         sample = subject_of(args[0]) if args else None
         if not isinstance(sample, Sample):
             self.trace.refuse(f"calls {name} on something other than the sample")
-        self._require_mxnet(sample)
-        for module, callee in stock_code.callees(function):
-            self.trace.guards.attribute(module, callee)
-        build: Any = allowed.image_operation(function)
+        sample.require_mxnet()
         settings = {key: real(self.trace, value) for key, value in kwargs.items()}
         transform = build(*real(self.trace, args[1:]), **settings)
         result = sample.transformed(transform, None)
@@ -82,14 +79,8 @@ class Sandbox:
             UnknownSize(self.trace).proxy if isinstance(number, Param) else number for number in box
         )
 
-    def _require_mxnet(self, sample: Sample) -> None:
-        self.trace.needs_check = True
-        if sample.array_type().library is ArrayLibrary.NUMPY:
-            advice = "use batchload's transforms, which take NumPy arrays too"
-            self.trace.refuse("gives NumPy data to an MXNet operator", advice, for_any_input=False)
-
     def _subject(self, value: Any, name: str) -> Subject:
         found = type_of_value(value) if arrays.library_of(value) else None
-        if found is None or not is_traceable(found):
+        if found is None or not is_numeric(found):
             return Captured(self, value, name)
         return Stored(self.trace, self.wrap, value, name)

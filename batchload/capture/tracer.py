@@ -7,6 +7,9 @@ import functools
 import threading
 from typing import Any, Callable, NamedTuple, Sequence
 
+import numpy as np
+
+from batchload.bridge import arrays
 from batchload.capture import checking, stock
 from batchload.capture.captured import Captured
 from batchload.capture.indexing import USE_GETITEMS, ItemCall
@@ -17,15 +20,18 @@ from batchload.capture.values import Storage
 from batchload.common.errors import RowProblem
 from batchload.common.naming import location_of, name_of
 from batchload.graph.expr import Expr, Graph, Literal, Outputs, exprs_in
+from batchload.graph.params import TRIAL_TASK
 from batchload.steps.assembly import is_fusable
 from batchload.steps.attached import Attached, lowered
 from batchload.steps.base import ExplainRow
 from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
+from batchload.steps.columns import Rows
 from batchload.steps.guards import MISSING, Guards, watch
 from batchload.steps.inputs import Inputs
-from batchload.steps.lowering import Lowerer, Lowering, Stage, unchanged
-from batchload.steps.user_code import SampleCall
+from batchload.steps.lowering import Lowerer, Lowering, Obstacle, Stage, unchanged
+from batchload.steps.sample_step import Passing, SampleCall
+from batchload.steps.selection import Arity
 from batchload.stock import gluon_blocks
 from batchload.transforms.base import Transform
 
@@ -46,15 +52,12 @@ class Tracer(Lowerer):
         with _tracing:
             trace, results, guards = trace_stages(stages, inputs)
             reason = str(trace.error or "")
-            while results and (objection := _objection(stages, trace, results, batch)):
+            while results and (mismatch := _mismatch(stages, trace, results, batch)):
                 results.pop()
-                is_call = isinstance(stages[len(results)], SampleCall)
-                reason = f"{objection}; {TO_BATCH}" if is_call else ""
-        if not results:
-            return Lowering(None, 0, guards, reason, trace.tests_identity)
-        bound = BoundGraph(
-            Graph(inputs.types, results[-1]), delivers and len(results) == len(stages)
-        )
+                reason = f"{mismatch}; {TO_BATCH}"
+        if len(results) < len(stages):
+            return Lowering(None, guards, trace.tests_identity, Obstacle(len(results), reason))
+        bound = BoundGraph(Graph(inputs.types, results[-1]), delivers)
         stage_of = {
             id(operation): at
             for at, outputs in reversed(list(enumerate(results)))
@@ -62,7 +65,7 @@ class Tracer(Lowerer):
             for operation in value.operations
         }
         slow = tuple(stage_of[id(each)] for lane in bound.lanes.values() for each in lane.slow)
-        return Lowering(bound, len(results), guards, reason, trace.tests_identity, slow)
+        return Lowering(bound, guards, trace.tests_identity, slow=slow)
 
     def row(self, stage: Stage) -> ExplainRow:
         if isinstance(stage, Attached):
@@ -96,7 +99,7 @@ def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
                     break
             else:
                 if sample is MISSING:
-                    sample = _stand_in(sandbox, outputs)
+                    sample = _proxies(sandbox, outputs)
                 elif isinstance(subject := subject_of(sample), Sample):
                     subject.array_type()  # a field that is a tuple would be spread over this call
                 sample = _apply(sandbox, stage, sample)
@@ -111,7 +114,23 @@ def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
     return Traced(trace, results, guards)
 
 
-def _objection(stages: Sequence[Stage], trace: Trace, results: list[Outputs], batch: Batch) -> str:
+def why_not_traceable(call: SampleCall) -> str:
+    """What would end its trace on any sample, if a made-up one shows that.
+
+    This is for where no real sample can be read without running the user's code.
+    """
+    count = max(Arity.of(call.function).required, 1) if call.passing is Passing.SPREAD else 1
+    label = Rows(np.ones(1, np.int32), None, arrays.ArrayLibrary.NUMPY)
+    for library in (arrays.current_library(), arrays.ArrayLibrary.NUMPY):
+        image = Rows(np.ones((1, 32, 32, 3), np.uint8), None, library)
+        inputs = Inputs(Batch(TRIAL_TASK), (image, *[label] * (count - 1)))
+        error = trace_stages([call], inputs).trace.error
+        if error is None or error.for_any_input:
+            return str(error or "")
+    return ""
+
+
+def _mismatch(stages: Sequence[Stage], trace: Trace, results: list[Outputs], batch: Batch) -> str:
     stages = stages[: len(results)]
     if all(isinstance(stage, Attached) for stage in stages):
         return ""
@@ -120,23 +139,23 @@ def _objection(stages: Sequence[Stage], trace: Trace, results: list[Outputs], ba
     except Exception as error:  # a table holds values that no trial sample had
         return f"raised {type(error).__name__} on a trial sample"
     return (
-        checking.objection(stages, bound, batch)
+        checking.find_mismatch(stages, bound, batch)
         if trace.needs_check and not trace.skips_check
         else ""
     )
 
 
-def _stand_in(sandbox: Sandbox, outputs: Any) -> Any:
+def _proxies(sandbox: Sandbox, outputs: Any) -> Any:
     if sandbox.trace.inputs.holds_tuples():
         reason, advice = "gets samples whose fields vary in number or type", "return plain tuples"
         sandbox.trace.refuse(reason, advice, for_any_input=False)
     if isinstance(outputs, Expr):
         return Sample(sandbox.trace, sandbox.wrap, outputs, Storage("the dataset's sample")).proxy
     if isinstance(outputs, dict):  # it may be the dataset's own, so it is for reading only
-        fields = {key: _stand_in(sandbox, output) for key, output in outputs.items()}
+        fields = {key: _proxies(sandbox, output) for key, output in outputs.items()}
         return sandbox.wrap(fields, "the sample")
     if isinstance(outputs, tuple):
-        return tuple(_stand_in(sandbox, output) for output in outputs)
+        return tuple(_proxies(sandbox, output) for output in outputs)
     return outputs.value
 
 

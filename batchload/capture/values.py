@@ -1,4 +1,4 @@
-"""What a stand-in for an array allows, and the stand-ins for constant arrays."""
+"""What the proxy of an array allows in a trace, and the proxies of constant arrays."""
 
 from __future__ import annotations
 
@@ -10,18 +10,15 @@ import mxnet as mx
 import numpy as np
 
 from batchload.bridge import arrays
-from batchload.capture.calls import LAYOUT_NAMES, POINTWISE_NAMES, Call, Effect
+from batchload.capture.rules.calls import Call, Effect, NoRule, Rule
+from batchload.capture.rules.probing import may_alias
+from batchload.capture.rules.table import RULES
 from batchload.capture.trace import ARITHMETIC, Subject, Trace, is_plain, real, subject_of
 from batchload.steps.guards import MISSING
 
-Wrap = Callable[..., Any]  # gives the stand-in for a real object
+Wrap = Callable[..., Any]  # gives the proxy of a real object
 
-_METHODS = {
-    "astype": Effect.CAST,
-    "copy": Effect.CAST,
-    **dict.fromkeys(LAYOUT_NAMES, Effect.LAYOUT),
-    **dict.fromkeys(POINTWISE_NAMES, Effect.POINTWISE),
-}
+_METHODS = [name for name, rule in RULES.items() if rule.effect is not Effect.NONE]
 _READERS = ("asnumpy", "asscalar", "item", "tolist")
 _NOT_IN_PLACE = "write x = x + y, not x += y"
 _LARGEST_CONSTANT = 2**22  # its values are compared before every batch
@@ -29,7 +26,7 @@ _LARGEST_IN_DATASET = 2**18  # a mean image, say. Anything larger is likely to b
 
 
 class Storage:
-    """Memory that several views share. A write through one leaves the others' recipes stale."""
+    """Memory that several views share. A write through one leaves the others' expressions stale."""
 
     def __init__(self, owner: str = "") -> None:
         self.owner = owner  # who else holds it, if anyone
@@ -59,16 +56,16 @@ class Array(Subject):
     def attribute(self, name: str) -> Any:
         if name in _READERS:
             self.refuse_reading(f"{name}()")
-        if name not in ("T", "shape", "size", "ndim", "dtype", *_METHODS):
+        if name not in ("shape", "size", "ndim", "dtype", *_METHODS):
             self.trace.refuse(f"uses .{name}, which has no batched equal")
         example = self.example()
         if not hasattr(type(example), name):
             self.trace.refuse(f"uses .{name} of {type(example).__name__}", for_any_input=False)
         if name == "T":
-            return self._apply(Effect.LAYOUT, operators.attrgetter("T"), self.proxy)
+            return self._apply(RULES["T"], operators.attrgetter("T"), self.proxy)
         if name in _METHODS:
             return functools.partial(
-                self.trace.attempt, self._apply, _METHODS[name], _method(name), self.proxy
+                self.trace.attempt, self._apply, RULES[name], _method(name), self.proxy
             )
         if name == "shape":
             return self.shape()
@@ -77,15 +74,16 @@ class Array(Subject):
         return self.wrap(getattr(example, name))
 
     def operate(self, operator: str, /, *args: Any, **kwargs: Any) -> Any:
-        effect = Effect.DIVISION if operator.endswith("div") else Effect.POINTWISE
         if operator in (*ARITHMETIC, "neg", "abs"):
-            return self._apply(effect, getattr(operators, operator), self.proxy, *args)
+            return self._apply(RULES[operator], getattr(operators, operator), self.proxy, *args)
         if operator[0] == "r" and operator[1:] in ARITHMETIC:
-            return self._apply(effect, getattr(operators, operator[1:]), *args, self.proxy)
+            return self._apply(
+                RULES[operator[1:]], getattr(operators, operator[1:]), *args, self.proxy
+            )
         if operator[0] == "i" and operator[1:] in ARITHMETIC:
-            return self._in_place(effect, operator, *args)
+            return self._in_place(operator, *args)
         if operator == "getitem":
-            return self._apply(Effect.LAYOUT, operators.getitem, self.proxy, *args)
+            return self._apply(RULES[operator], operators.getitem, self.proxy, *args)
         if operator == "len":
             return real(self.trace, self.shape()[0])
         if operator in ("setitem", "delitem", "setattr"):
@@ -95,15 +93,17 @@ class Array(Subject):
     def refuse_reading(self, how: str) -> NoReturn:
         self.trace.refuse(f"reads a value ({how})")
 
-    def _apply(self, effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return apply(self.trace, self.wrap, effect, function, args, kwargs)
+    def _apply(self, rule: Rule, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return apply(self.trace, self.wrap, rule, function, args, kwargs)
 
-    def _in_place(self, effect: Effect, operator: str, other: Any) -> Any:
+    def _in_place(self, operator: str, other: Any) -> Any:
         if not hasattr(type(self.example()), f"__{operator}__"):  # so Python makes a new object
             return self.operate(operator[1:], other)
         if self.storage.owner:
             self.trace.refuse(f"changes {self.storage.owner} in place", _NOT_IN_PLACE)
-        result = subject_of(self._apply(effect, _on_a_copy(operator), self.proxy, other))
+        result = subject_of(
+            self._apply(RULES[operator[1:]], _on_a_copy(operator), self.proxy, other)
+        )
         if isinstance(result, Constant) != isinstance(self, Constant):
             self.trace.refuse("writes the sample into another array", _NOT_IN_PLACE)
         proxy, storage = self.proxy, self.storage
@@ -154,7 +154,7 @@ class Stored(Constant):
 def apply(
     trace: Trace,
     wrap: Wrap,
-    effect: Effect,
+    rule: Rule,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -173,16 +173,20 @@ def apply(
         trace.refuse("combines two arrays that come from the sample")
     at, sample = samples[0] if samples else (None, None)
     values = [None if place == at else real(trace, value) for place, value in enumerate(given)]
-    call = Call(effect, function, values, tuple(kwargs), at)
-    if sample is not None:
-        return sample.recorded(call).proxy
-    result = call.tried(trace)
+    call = Call(rule, function, values, tuple(kwargs), at)
+    try:
+        if sample is not None:
+            return sample.recorded(call).proxy
+        result = call.tried()
+    except NoRule as error:
+        trace.refuse(error.reason, error.advice, error.for_any_input)
     if arrays.library_of(result) is None:
         return wrap(result)
     viewed = [
         subject.storage
         for subject, value in zip(subjects, values)
-        if isinstance(subject, Constant) and (effect is Effect.LAYOUT or may_alias(result, value))
+        if isinstance(subject, Constant)
+        and (rule.effect is Effect.LAYOUT or may_alias(result, value))
     ]
     return Constant(trace, wrap, lambda: result, viewed[0] if viewed else Storage()).proxy
 
@@ -195,13 +199,7 @@ def _as_array(trace: Trace, value: Any) -> Any:
     item = subject_of(value[0]) if type(value) is list and len(value) == 1 else None
     if not isinstance(item, Array) or isinstance(item, Constant) or not is_plain(item.example()):
         return value
-    return apply(trace, item.wrap, Effect.CAST, np.array, (item.proxy,), {}).reshape((1,))
-
-
-def may_alias(first: Any, second: Any) -> bool:
-    if not (arrays.library_of(first) and arrays.library_of(second)):
-        return False
-    return first is second or np.may_share_memory(arrays.view(first), arrays.view(second))
+    return apply(trace, item.wrap, RULES["array"], np.array, (item.proxy,), {}).reshape((1,))
 
 
 def _method(name: str) -> Callable[..., Any]:

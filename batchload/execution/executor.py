@@ -172,7 +172,6 @@ class Executor:
             )
         fallbacks = [spare for step in self._ahead for spare in step.fallbacks()]
         self._pool = pool or Pool(users_code, fallbacks, settings)
-        self._pool.is_seeded = settings.is_seeded  # a loaded state may have brought a seed
         self._ahead = as_worker_calls(self._ahead, users_code)
         # One more than the workers, so that none idles while its last batch is finished off.
         self.thread_count = self._pool.size + 1

@@ -12,7 +12,10 @@ _one_at_a_time = patches.ProcessLock()
 
 def seeded_caller(step: Step, batch: Batch) -> None:
     """The calling thread, under `seed=`."""
-    batch.is_seeded = True
+    patches.closing_scopes(_run_seeded, step, batch)
+
+
+def _run_seeded(step: Step, batch: Batch) -> None:
     with global_seeds.borrowed(batch.task.seed_for(step.stream)):
         step.run(batch)
 

@@ -58,7 +58,8 @@ class Encoded:
     Its `key` is the same in every epoch, and `origin(key)` names it in a warning.
     """
 
-    __slots__ = ("_file", "_origin", "_turn", "key", "shape")
+    __slots__ = ("_decoding", "_file", "_origin", "_turn", "data", "key", "shape")
+    dtype = np.dtype(np.uint8)
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Encoded:
         key: Any = None,
         origin: Callable[[Any], str] = str,
     ) -> None:
-        self.key, self._origin = key, origin
+        self.data, self.key, self._decoding, self._origin = data, key, decoding, origin
         self._file = file = _FORMATS.get(bytes(data[:2]), pillow.Other)(data)
         height, width = file.height, file.width
         if not height * width:
@@ -82,6 +83,19 @@ class Encoded:
         if self._turn is not None and self._turn.swaps_axes:
             height, width = width, height
         self.shape = height, width, 1 if decoding.is_grey else 3
+
+    def __reduce__(self) -> Any:
+        origin = {self.key: self._origin(self.key)}.get
+        return Encoded, (bytes(self.data), self._decoding, self.key, origin)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data)
+
+    @property
+    def equals_mxnets(self) -> bool:
+        """MXNet's older libjpeg-turbo enlarges the colours of 4:4:0 files in another way."""
+        return not (type(self._file) is Jpeg and self._file.is_440)
 
     def decode(self) -> np.ndarray:
         pixels = np.empty(self.shape, np.uint8)

@@ -39,6 +39,11 @@ class Jpeg:
         self._frame = at
         self.is_plain_jfif = is_tidy and data[3] == 0xE0 and data[6:11] == b"JFIF\0"
 
+    @property
+    def is_440(self) -> bool:
+        """Whether colours are stored for every second row, and every column."""
+        return self.components == 3 and self.data[self._frame + 11 : self._frame + 12] == b"\x12"
+
     def exif(self) -> list[bytes]:
         if _walk(self.data, _TO_EXIF)[0] == SCAN:
             return []

@@ -117,7 +117,8 @@ class Chain:
 
     def has_size(self, height: Size, width: Size) -> bool:
         same = (self.shape[0] == height) & (self.shape[1] == width)
-        return bool(same.all() if isinstance(same, np.ndarray) else same)
+        # A dry chain has only a trial sample, whose size says nothing of the others'.
+        return bool(not self.is_dry and same.all() if isinstance(same, np.ndarray) else same)
 
     def crop(self, top: Size, left: Size, height: Size, width: Size) -> None:
         held = self._open_window()

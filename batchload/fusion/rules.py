@@ -10,14 +10,23 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.common.errors import InputError, RowProblem, shape_text
+from batchload.common.shapes import Pixels
 from batchload.fusion.chain import FLOAT16, FLOAT32, FLOAT64, Chain
+from batchload.fusion.program import Program
 from batchload.graph import operations as op
 from batchload.graph.params import examples
 from batchload.graph.types import ArrayType
-from batchload.kernels import affine, arithmetic, choice, pointwise, strided, warp
+from batchload.kernels import affine, arithmetic, choice, colour, pointwise, strided, warp
 
 _MOST_TABLES = 16  # one for each channel; more would not stay in cache
 _MOVES = (op.Crop, op.Flip, op.Transpose, op.Reshape, op.View, op.Gather)
+_COLOUR_KERNELS = {
+    "brightness": colour.brightness,
+    "contrast": colour.contrast,
+    "saturation": colour.stock_saturation,
+    "hue": colour.hue,
+    "lighting": colour.shift_channels,
+}
 
 Group = Sequence[op.Operation]
 
@@ -27,6 +36,10 @@ def add_to(chain: Chain, operations: Iterable[op.Operation]) -> Chain:
     for operation in operations:
         _RULES[type(operation)](operation, chain)
     return chain
+
+
+def program_for(operations: Iterable[op.Operation], pixels: Pixels) -> Program:
+    return add_to(Chain(pixels.shape, pixels.dtype), operations).finish()
 
 
 def grouped(operations: Group, given: ArrayType | None) -> list[list[op.Operation] | op.Operation]:
@@ -130,24 +143,21 @@ def _normalize(normalize: Any, chain: Chain) -> None:
 
 
 def _scale(scale: Any, chain: Chain) -> None:
-    is_constant = not any(type(number) is np.ndarray for part in scale[1:] for number in part)
+    parts = scale.factors, scale.offsets, scale.divisors
+    is_constant = not any(type(number) is np.ndarray for part in parts for number in part)
     if is_constant and chain.tabulate(scale, scale.axis):
         return
-    channels = max(map(len, scale[1:]))
+    channels = max(map(len, parts))
     # Adding -0 leaves even a zero's sign as it is.
-    parts = [(part or (neutral,)) * channels for part, neutral in zip(scale[1:], (1, -0.0, 1))]
-    operands = [part[channel] for channel in range(channels) for part in parts]
+    full = [(part or (neutral,)) * channels for part, neutral in zip(parts, (1, -0.0, 1))]
+    operands = [part[channel] for channel in range(channels) for part in full]
     args = channels, bool(scale.axis), *operands
     chain.call(arithmetic.scale, *args, work_bytes=arithmetic.WORK_BYTES)
 
 
 def _pointwise(operation: op.Pointwise, chain: Chain) -> None:
-    if not _tabulated(operation, chain):
-        # Batching this as well would change the draws that stored states resume.
-        raise InputError(
-            "arithmetic runs per sample after a resize that only some cast samples need; put the "
-            "cast after the resize"
-        )
+    is_held = _tabulated(operation, chain)
+    assert is_held, "`grouped` leaves out the arithmetic that no table holds"
 
 
 def _tabulated(operation: op.Pointwise, chain: Chain) -> bool:
@@ -211,6 +221,7 @@ _RULES: dict[type, Callable[[Any, Chain], None]] = {
     op.ToTensor: _to_tensor,
     op.Normalize: _normalize,
     op.Scale: _scale,
+    op.Colour: lambda it, chain: chain.call(_COLOUR_KERNELS[it.kind], *it.amounts),
     op.Pointwise: _pointwise,
     op.RunKernel: _run_kernel,
     op.Remake: _remake,

@@ -12,7 +12,7 @@ from batchload.graph.operations import Operation
 from batchload.graph.types import ArrayType
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Expr:
     """The result of `operations` on `source`, which has `type`.
 
@@ -21,9 +21,17 @@ class Expr:
     """
 
     source: Any
-    operations: tuple[Operation, ...] = ()
-    type: Any = None  # an `ArrayType`, where it is known
-    keeps_library: bool = True  # or else it becomes an MXNet array
+    operations: tuple[Operation, ...]
+    type: Any  # an `ArrayType`, where it is known
+    keeps_library: bool  # or else it becomes an MXNet array
+
+    def __init__(
+        self, source: Any, operations: Any = (), type: Any = None, keeps_library: bool = True
+    ) -> None:
+        # The generated one takes three times as long, and deferred code makes one for each call.
+        fields = self.__dict__
+        fields["source"], fields["operations"] = source, operations
+        fields["type"], fields["keeps_library"] = type, keeps_library
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -195,6 +195,16 @@ class Scale(NamedTuple):
         return given
 
 
+class Colour(NamedTuple):
+    """One of MXNet's colour operators on HWC, with the numbers that it drew."""
+
+    kind: str  # brightness, contrast, saturation, hue or lighting
+    amounts: tuple[Any, ...]
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pointwise:
     """The user's own call on arrays of `library`, made on a table of 256 bytes or on the batch.
@@ -343,7 +353,7 @@ class Annotate:
 Operation = Union[
     Crop, CropAroundBoxes, Pad, Flip, Resize, Rotate, Affine,
     Transpose, Reshape, View, Gather,
-    Cast, ToTensor, Normalize, Scale, Pointwise, OnNumbers, RunKernel, Remake, OneOf,
+    Cast, ToTensor, Normalize, Scale, Colour, Pointwise, OnNumbers, RunKernel, Remake, OneOf,
     Branch, Check,
     Mix, MixLabels, CallUser, Annotate,
 ]  # fmt: skip
@@ -353,3 +363,18 @@ def result_of(operations: Iterable[Operation], given: ArrayType) -> ArrayType:
     for operation in operations:
         given = operation.result(given)
     return given
+
+
+def is_approximate(operations: Iterable[Operation], given: ArrayType) -> bool:
+    """Whether kernels may give floats whose last bits are not MXNet's."""
+    for operation in operations:
+        if type(operation) is Branch and is_approximate(operation.operations, given):
+            return True
+        if type(operation) is Rotate or (
+            type(operation) is Resize
+            and given.dtype.kind == "f"
+            and operation.interpolation is not NEAREST
+        ):
+            return True
+        given = operation.result(given)
+    return False

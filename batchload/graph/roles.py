@@ -188,6 +188,7 @@ _RULES: dict[type, dict[Role, Rule]] = {
     op.ToTensor: _IN_PLACE,
     op.Normalize: _IN_PLACE,
     op.Scale: _IN_PLACE,
+    op.Colour: _IN_PLACE,
     op.Pointwise: _IN_PLACE,
     op.OnNumbers: _ALONE,
     op.RunKernel: _IN_PLACE,

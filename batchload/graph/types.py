@@ -17,6 +17,8 @@ class Layout(enum.Enum):
     HWC = "height × width × channels"
     CHW = "channels × height × width"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and types are hashed for every call
+
 
 class Role(enum.Enum):
     """What a field is to the transforms that are attached to it."""
@@ -27,6 +29,8 @@ class Role(enum.Enum):
     LABEL = enum.auto()
     BOXES = enum.auto()
     KEYPOINTS = enum.auto()
+
+    __hash__ = object.__hash__
 
 
 class ArrayType(NamedTuple):

@@ -18,6 +18,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
+import importlib
 import pathlib
 import re
 import threading
@@ -76,6 +77,10 @@ class Kernel:
         self.function = function
         self._compiled: dict[tuple[np.dtype, np.dtype], Any] = {}
 
+    def __reduce__(self) -> Any:
+        """By name, for an expression that a worker sends."""
+        return _kernel_named, (self.function.__module__, self.function.__name__)
+
     def address(self, source: np.dtype, target: np.dtype) -> int:
         return self.compiled(source, target).address
 
@@ -96,6 +101,10 @@ class Kernel:
             # Two threads may both compile; an address that was handed out must stay valid.
             compiled = self._compiled.setdefault((source, target), compiled)
         return compiled
+
+
+def _kernel_named(module: str, name: str) -> Kernel:
+    return getattr(importlib.import_module(module), name)
 
 
 def _element(dtype: np.dtype) -> Any:

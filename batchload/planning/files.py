@@ -17,8 +17,8 @@ from batchload.sources.photo_dataset import PhotoDataset, opened
 from batchload.sources.photos import PhotoSource, RecordSource
 from batchload.sources.stores import FileStore, RecordStore, Store
 from batchload.steps.attached import Attached
+from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import Selection
-from batchload.steps.user_code import Passing, SampleCall
 from batchload.stock import gluon_files, gluoncv_files
 from batchload.transforms.geometry import is_random
 

@@ -9,8 +9,8 @@ from typing import Any
 from batchload.capture import stock
 from batchload.planning.unwrap import Stage
 from batchload.steps.attached import Attached, Emitter
+from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import ARGUMENTS, Selection
-from batchload.steps.user_code import Passing, SampleCall
 from batchload.transforms.compose import members_of
 
 

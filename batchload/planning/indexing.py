@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 from typing import Any, NamedTuple
 
 from batchload.capture.indexing import ItemCall
 from batchload.capture.tracer import trace_stages
-from batchload.planning import screening
 from batchload.planning.layers import layers, reorderings_in
 from batchload.sampling.task import Task
 from batchload.sources.reads import Read, TracedSource
@@ -16,7 +14,7 @@ from batchload.steps.batch import Batch
 from batchload.steps.columns import Items
 from batchload.steps.guards import Guards
 from batchload.steps.inputs import Inputs
-from batchload.steps.user_code import Passing, SampleCall
+from batchload.steps.sample_step import Passing, SampleCall
 
 
 class Indexing(NamedTuple):
@@ -45,13 +43,3 @@ def indexing_of(outermost: Any) -> Indexing | str:
         return str(traced.trace.error)
     source = TracedSource(type(dataset).__name__, reorderings_in(wrappers), reads)
     return Indexing(source, call, traced.guards[0])
-
-
-def seeding_stream(stages: list[Any]) -> int:
-    """For a `__getitem__` that draws nothing, but has to take its turn with later calls.
-
-    A step has the seeds of its first call. Code that follows a batched call keeps those of its own.
-    """
-    calls = list(itertools.takewhile(lambda stage: type(stage) is SampleCall, stages[1:]))
-    opaque = next(filter(screening.objection, calls), None)
-    return stages[0].stream if opaque is None or opaque is calls[0] else opaque.stream

@@ -10,8 +10,9 @@ from batchload.planning.layers import Batched, Layer, layers, reorderings_in
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
+from batchload.steps.assembly import is_fusable
 from batchload.steps.attached import Attached
-from batchload.steps.user_code import Passing, SampleCall
+from batchload.steps.sample_step import Passing, SampleCall
 from batchload.stock import gluon_data
 
 Stage = Union[SampleCall, Attached, GetItemsStep]
@@ -84,7 +85,8 @@ def _calls(
             member,
             passing if number == 0 else Passing.FIRST,
             first_stream + number,
-            number < len(members) - 1,
+            feeds_next=number < len(members) - 1,
+            is_recognised=splits_composes and is_fusable(stock.batched(member)),
         )
         for number, member in enumerate(members)
     ]

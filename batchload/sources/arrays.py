@@ -16,7 +16,7 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import shape_text
 from batchload.sampling.task import Indices
 from batchload.sources.base import INTEGERS, Source, checked_rows, items_at
-from batchload.steps import trees, views
+from batchload.steps import samples, trees
 from batchload.steps.base import PER_SAMPLE, ExplainRow
 from batchload.steps.batch import Batch
 from batchload.steps.columns import TEXT, Column, Items, Rows
@@ -90,14 +90,14 @@ class _NumpyField(Field):
     def is_for_workers(self, are_forked: bool) -> bool:
         """Sending a large sample would copy all of it, however little of it the code reads."""
         is_shared = are_forked or isinstance(self.held, np.memmap)
-        return is_shared and views.has_large_rows(self.values, self._library)
+        return is_shared and self.values[:1].nbytes >= samples.LARGE_BYTES
 
     def _checksum(self) -> int:
         """Of large samples, only a grid of values counts. A file's changes reach the workers."""
         values = arrays.view(self.held)
         if getattr(values, "mode", "c") not in ("c", None):
             return hash(values.shape)
-        if views.has_large_rows(values, ArrayLibrary.NUMPY):
+        if values[:1].nbytes >= samples.LARGE_BYTES:
             points = max(round(_GRID_POINTS ** (1 / (values.ndim - 1))), 1)  # along each axis
             steps = [-(-size // points) for size in values.shape[1:]]
             values = values[(slice(None), *(slice(step // 2, None, step) for step in steps))]
@@ -173,7 +173,7 @@ class ArraySource(Source):
         if self._has_only_lists:  # which check the indices themselves
             columns = tuple([Items(items_at(field.values, indices)) for field in self._fields])
         elif isinstance(indices, list) and not INTEGERS.issuperset(map(type, indices)):
-            items = (views.copied(items_at(field.held, indices)) for field in self._fields)
+            items = (samples.copied(items_at(field.held, indices)) for field in self._fields)
             columns = tuple(map(Items, items))
         else:
             rows = checked_rows(indices, min([len(field.values) for field in self._fields]))
@@ -193,5 +193,5 @@ def _is_cheap_data(item: Any, are_forked: bool) -> bool:
         return all(_is_cheap_data(part, are_forked) for part in parts)
     if isinstance(item, np.ndarray):
         is_shared = are_forked or isinstance(item, np.memmap)
-        return not (is_shared and views.has_large_rows(item[None], ArrayLibrary.NUMPY))
+        return not (is_shared and item.nbytes >= samples.LARGE_BYTES)
     return item is None or isinstance(item, _SINGLE) or arrays.is_mxnet(item)

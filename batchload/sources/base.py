@@ -51,6 +51,7 @@ class Source(Step):
 
     def run(self, batch: Batch) -> None:
         batch.data = self.read(self.inner_indices(batch.task.indices), batch)
+        batch.is_borrowed = not isinstance(self, IndexSource)
 
     def read(self, indices: Indices, batch: Batch) -> trees.Tree:
         raise NotImplementedError

@@ -174,7 +174,7 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
     source.run(trial)
     version = step.version_for(trial) if step else None
     bound = version.lowering.bound if version else None
-    if api is None or (version and (bound is None or version.lowering.reason or version.rest)):
+    if api is None or (version and bound is None):
         return None
     fields, columns = source.direct_fields(), trees.fields(trial.data)
     in_arrays = {key for key in fields if isinstance(columns.get(key), Rows)}

@@ -6,8 +6,10 @@ every photo of a thread, still in the processor's cache when the kernels read it
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+from itertools import repeat
 from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
@@ -18,7 +20,8 @@ from batchload.common.shapes import Pixels, Run, Size
 from batchload.formats.decoding import Encoded
 from batchload.formats.seeking import Crop, Job, SeekIndex
 from batchload.fusion.chain import UINT8, Chain
-from batchload.sources.cache import ImageCache
+from batchload.sources.cache import ImageCache, view_of
+from batchload.sources.photo_reader import PhotoReader
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow, Step
 from batchload.steps.batch import Batch
@@ -35,7 +38,7 @@ class Decoder(NamedTuple):
     """What is kept of photos between epochs, by their keys, and who hears of a damaged one."""
 
     seek_index: SeekIndex
-    cache: ImageCache | None  # whose numbers the keys then are
+    cache: ImageCache | None
     fail: Callable[[Encoded, OSError], None]  # raises, or has the sample skipped
 
 
@@ -55,9 +58,17 @@ class Photos(Column):
         self._shapes, self._addresses, self._owner = shapes, addresses, owner
 
     @classmethod
-    def of(cls, images: Sequence[Encoded], decoder: Decoder) -> Photos:
-        shapes = np.array([image.shape for image in images], np.int32)
-        return cls(images, decoder, shapes, np.zeros(len(images), np.int64))
+    def of(cls, sources: Sequence[Any], reader: PhotoReader) -> Photos:
+        """For pixels, and for encoded images that the reader has found sound."""
+        held: list[Any] = [
+            it if type(it) is Encoded else np.ascontiguousarray(it) for it in sources
+        ]
+        images = [it if type(it) is Encoded else None for it in held]
+        addresses = np.array([0 if image else it.ctypes.data for image, it in zip(images, held)])
+        index = SeekIndex(0, 0) if reader.seek_index is None else reader.seek_index
+        decoder = Decoder(index, reader.cache, _raise)
+        shapes = np.array([it.shape for it in held], np.int32)
+        return cls(images, decoder, shapes, addresses.astype(np.int64), held)
 
     def __len__(self) -> int:
         return len(self._shapes)
@@ -77,6 +88,23 @@ class Photos(Column):
         assert decode is not None
         decode()
         return Items(list(map(np.reshape, np.split(memory, ends[:-1]), self._shapes)), self.library)
+
+    def undecoded(self) -> Column:
+        """Those that the cache has room for are decoded now, since a worker cannot fill it."""
+        cache, owner = self._decoder.cache, (self._decoder, self._owner)
+        sources: list[Any] = []
+        for image, address, shape in zip(
+            self._images or repeat(None), self._addresses, self._shapes
+        ):
+            if image is None:
+                sources.append(view_of(owner, address, shape))
+                continue
+            if cache is not None and cache.has_room(math.prod(image.shape)):
+                with contextlib.suppress(OSError):  # it is raised again in the sample's turn
+                    cache.keep(image.key, image.decode())
+            pixels = cache and cache.get(image.key)
+            sources.append(image if pixels is None else pixels)
+        return Items(sources, self.library)
 
     def samples(self) -> list[Any]:
         return self.decoded().samples()
@@ -147,6 +175,10 @@ class Decode(Step):
 
     def lines(self) -> list[ExplainRow]:
         return []
+
+
+def _raise(image: Encoded, error: OSError) -> None:
+    raise error
 
 
 def _common(sizes: np.ndarray) -> Size:

@@ -14,6 +14,7 @@ from batchload.sampling.task import Indices, as_array
 from batchload.sources.base import Source, checked_rows
 from batchload.sources.cache import ImageCache
 from batchload.sources.photo_column import Decoder, Photos
+from batchload.sources.photo_reader import PhotoReader
 from batchload.sources.stores import RecordStore, Store
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow
@@ -86,6 +87,10 @@ class PhotoSource(Source):
         """Keep images as they are after `front`, which is then this source's to apply."""
         self._cache = ImageCache(len(self._store), budget, isinstance(self._store, RecordStore))
         self._cached_entries, self._front = self._store.snapshot(), front
+
+    def reader(self) -> PhotoReader:
+        """For per-sample code, which shares this source's seek index and cache."""
+        return PhotoReader(self._length, self._index, self._cache)
 
     @property
     def is_slow(self) -> bool:

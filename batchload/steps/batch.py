@@ -37,7 +37,7 @@ class Batch:
         "container",
         "data",
         "failures",
-        "is_seeded",
+        "is_borrowed",
         "ordered",
         "origins",
         "remote_timing",
@@ -58,7 +58,7 @@ class Batch:
         self.failures: dict[int, SampleError] | None = {} if skips else None
         self.origins: Mapping[int, str] = {}  # by position: the file or record, where there is one
         self.avoids_workers = False
-        self.is_seeded = False  # by `seed=`, and the user's code has the generators to itself
+        self.is_borrowed = False  # whether its lists may hold the dataset's own objects
         # By field: the type that a graph gave it, where its shape would suggest another layout.
         self.settled: Mapping[Hashable, ArrayType] = {}
         self.result: Any = None  # what the user gets, once a step has made it
@@ -83,6 +83,7 @@ class Batch:
     def select(self, rows: Sequence[int]) -> Batch:
         subset = Batch(self.task, self.data, self.runner)
         subset.origins, subset.settled = self.origins, self.settled
+        subset.is_borrowed = self.is_borrowed
         subset.keep(rows)
         return subset
 

@@ -24,7 +24,7 @@ from batchload.steps.user_code import call_on_batch
 _LARGE_ELEMENTS = 1 << 16
 
 
-def _by_library(operation: op.Pointwise, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
+def by_library(operation: op.Pointwise, column: Column, *_: object) -> Column:
     """Arithmetic that no table can hold, done by NumPy or MXNet."""
     function, library = operation.function, operation.library
     is_large = isinstance(column, (Rows, Delivered)) and _has_large_rows(column)
@@ -142,7 +142,7 @@ def _rows_by_shape(column: Column) -> dict[tuple[int, ...], list[int]]:
 
 
 PASSES: dict[type, Callable[[Any, Column, GraphRun, ArrayLibrary], Column]] = {
-    op.Pointwise: _by_library,
+    op.Pointwise: by_library,
     op.OnNumbers: _on_numbers,
     op.Mix: _mix,
     op.MixLabels: _mix_labels,

@@ -10,7 +10,8 @@ from batchload.common.stored import stored
 from batchload.steps import stock_batchify, trees
 from batchload.steps.base import ExplainRow, Runs, Step
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Items
+from batchload.steps.columns import Column, Items
+from batchload.steps.samples import copies
 from batchload.steps.user_code import call_on_batch, identity, per_sample_line
 from batchload.stock.known import batchify_settings
 
@@ -56,6 +57,8 @@ class BatchifyStep(Step):
         self.signature = identity(function), is_last
 
     def run(self, batch: Batch) -> None:
+        if batch.is_borrowed and self.runs is Runs.IN_WORKER:
+            batch.data = trees.map_columns(trees.opened(batch.data), _own)
         if self._is_plain:
             result = call_on_batch(self.function, batch, batch.samples())
         else:
@@ -94,6 +97,12 @@ class BatchifyStep(Step):
 
 def _is_known(function: Any) -> bool:
     return isinstance(function, Batchify) or batchify_settings(function) is not None
+
+
+def _own(column: Column) -> Column:
+    """So that the user's function cannot write to the dataset."""
+    is_borrowed = isinstance(column, Items) and not column.stands_for_mxnet
+    return Items(list(copies(column.samples()))) if is_borrowed else column
 
 
 def _is_built_in(function: Any) -> bool:

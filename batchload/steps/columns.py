@@ -51,6 +51,10 @@ class Column:
     def pixels(self) -> Pixels:
         return Rows(self.stacked(), None, self.library).pixels()
 
+    def undecoded(self) -> Column:
+        """For per-sample code, which decodes each photo in its turn."""
+        return self
+
     def deliver(self, library: ArrayLibrary) -> Any:
         """The field as the user gets it."""
         return _deliver_numpy(self.stacked(), library)
@@ -176,13 +180,17 @@ class Items(Column):
             or ArrayLibrary.NUMPY
         )
 
+    @property
+    def stands_for_mxnet(self) -> bool:
+        return self._library not in (None, ArrayLibrary.NUMPY)
+
     def __len__(self) -> int:
         return len(self.values)
 
     def samples(self) -> list[Any]:
-        if self._library is None or self._library is ArrayLibrary.NUMPY:
+        if not self.stands_for_mxnet:
             return self.values
-        return [arrays.copy_in(value, self._library) for value in self.values]
+        return [arrays.copy_in(value, self.library) for value in self.values]
 
     def stacked(self) -> np.ndarray:
         if collate.are_numbers(self.values):

@@ -1,4 +1,4 @@
-"""From a run of stages to a bound graph, as far as that goes."""
+"""From a run of stages to a bound graph."""
 
 from __future__ import annotations
 
@@ -12,17 +12,25 @@ from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
 from batchload.steps.guards import Guards, watch
 from batchload.steps.inputs import Inputs
-from batchload.steps.user_code import SampleCall
+from batchload.steps.sample_step import SampleCall
 
 Stage = Union[Attached, SampleCall]
 
 
+class Obstacle(NamedTuple):
+    """The first stage that no graph can do, and why."""
+
+    stage: int
+    reason: str
+
+
 class Lowering(NamedTuple):
+    """A graph for all of the stages, or else an obstacle."""
+
     bound: BoundGraph | None
-    done: int  # how many of the stages the graph does
     guards: list[Guards]  # for each stage that was looked at
-    reason: str = ""  # why the next stage has to run per sample, if it has
     tests_identity: bool = False  # whether `is None` may have been asked of a field
+    obstacle: Obstacle | None = None
     slow: tuple[int, ...] = ()  # the stages that run Python for each image
 
 
@@ -39,7 +47,7 @@ class Lowerer:
             watch(stage.transform, own)
             outputs = lowered(stage, outputs, inputs)
         bound = BoundGraph(Graph(inputs.types, outputs), delivers)
-        return Lowering(bound, len(stages), guards)
+        return Lowering(bound, guards)
 
     def row(self, stage: Stage) -> ExplainRow:
         assert isinstance(stage, Attached)

@@ -37,11 +37,11 @@ def line_of(function, text):
 
 
 @pytest.mark.parametrize("num_workers", [0, 1])
-def test_steps_around_an_opaque_one_stay_batched(num_workers):
-    compose = T.Compose([G.Resize(4), lambda x: x + 1, rolled, G.ToTensor(), lambda x: x * 2])
+def test_recognised_steps_around_opaque_code_stay_batched(num_workers):
+    compose = T.Compose([G.Resize(4), lambda x: x + 1, rolled, lambda x: x * 2, G.ToTensor()])
     dataset = image_dataset().transform_first(compose)
     with assert_like_gluon(dataset, is_batched=False, num_workers=num_workers) as loader:
-        assert runs(loader) == [FUSED, TRACED, PER_SAMPLE, FUSED, TRACED]
+        assert runs(loader) == [FUSED, PER_SAMPLE, PER_SAMPLE, PER_SAMPLE, FUSED]
 
 
 def test_explain_gives_reason_file_line_and_advice():
@@ -90,7 +90,9 @@ def test_a_dataset_that_reuses_its_buffer():
     tuples = Reusing(lambda *fields: fields).transform_first(lambda x: x / 2)
     dicts = Reusing(lambda x, y: {"x": x}).transform(lambda sample: sample["x"] / 2)
     for dataset in (tuples, dicts):
-        assert runs(assert_like_gluon(dataset)) == [TRACED]
+        assert_like_gluon(dataset, is_batched=False)
+    recognised = Reusing(lambda *fields: fields).transform_first(T.Cast())
+    assert runs(assert_like_gluon(recognised)) == [FUSED]
 
 
 def test_a_function_that_turns_out_to_reuse_its_buffer():
@@ -103,8 +105,8 @@ def test_a_function_that_turns_out_to_reuse_its_buffer():
         return x
 
     dataset = OneByOne(random_images())
-    dataset = gluon.data.SimpleDataset(dataset).transform(into_buffer).transform(lambda x: x / 2)
-    assert runs(assert_like_gluon(dataset, is_batched=False))[-2:] == [PER_SAMPLE, TRACED]
+    dataset = gluon.data.SimpleDataset(dataset).transform(into_buffer).transform(T.Cast())
+    assert runs(assert_like_gluon(dataset, is_batched=False))[-2:] == [PER_SAMPLE, FUSED]
 
 
 class Telling(OneByOne):
@@ -147,7 +149,7 @@ def test_a_value_that_the_dataset_leaves_for_a_transform(num_workers):
         dataset = Telling(image_dataset(), tell).transform_first(G.Resize(4))
         dataset = dataset.transform_first(function)
         with assert_like_gluon(dataset, is_batched=False, num_workers=num_workers) as loader:
-            reason = "asnumpy" if "rolled" in function.__code__.co_names else "pass it as a field"
+            reason = "asnumpy" if "rolled" in function.__code__.co_names else "in turn with"
             assert reason in str(loader.explain())
 
 
@@ -194,7 +196,8 @@ def test_an_error_is_the_functions_own():
 
 
 def test_a_trial_leaves_no_error_in_mxnets_engine():
-    dataset = OneByOne(image_dataset()).transform_first(lambda x: nd.sqrt(x) + nd.ones(3))
+    dataset = image_dataset().transform_batch(lambda x: x)
+    dataset = dataset.transform_first(lambda x: nd.sqrt(x) + nd.ones(3))
     assert runs(DataLoader(dataset, 5))[-1] == TRACED  # its samples may yet allow it
     nd.waitall()
 

@@ -62,7 +62,7 @@ def along(shape, axis, dtype):
 
 @pytest.fixture(autouse=True)
 def without_the_last_safeguard(monkeypatch):
-    monkeypatch.setattr(checking, "objection", lambda *args: "")
+    monkeypatch.setattr(checking, "find_mismatch", lambda *args: "")
 
 
 def compare(dataset, lines, library):

@@ -185,8 +185,9 @@ def test_a_switch_to_code_that_cannot_be_batched():
 
 def test_such_a_switch_is_not_left_to_workers_that_hold_the_old_value():
     options = types.SimpleNamespace(is_plain=True)
-    dataset = gluon.data.SimpleDataset(np.ones((4, 2))).transform(lambda x: np.sort(x))
+    dataset = gluon.data.SimpleDataset(np.ones((4, 2)))
     dataset = dataset.transform(lambda x: x if options.is_plain else x + x)
+    dataset = dataset.transform_batch(T.Cast()).transform(lambda x: nd.sort(x))
     with DataLoader(dataset, 4, num_workers=1) as loader:
         assert next(iter(loader)).asnumpy().max() == 1
         options.is_plain = False

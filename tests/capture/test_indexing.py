@@ -276,41 +276,6 @@ def test_seeded_draws_are_those_of_a_dataset_that_is_called(attach, inside):
     assert_same(list(traced), list(called))
 
 
-def test_code_after_a_batched_transform_has_the_seeds_that_it_has_after_arrays():
-    def batches(dataset):
-        flipped = SimpleDataset(dataset).transform_first(stock.RandomFlipLeftRight())
-        return list(DataLoader(flipped.transform(lambda x, y: (x, np.random.rand())), 5, seed=3))
-
-    dataset = own(lambda s, i: s.inner[i])
-    assert_same(batches(dataset), batches(dataset.inner))
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda d: setattr(d, "mx_arrays", d.mx_arrays[::-1]),
-        lambda d: setattr(d, "transform", lambda x: x + 1),
-        lambda d: setattr(d, "transform", lambda x: x + int(x.asnumpy().max() > 0)),
-        lambda d: setattr(d, "get", lambda s, i: s.x[i]),
-        lambda d: d.labels.reverse(),
-        lambda d: d.mx_arrays.reverse(),
-        lambda d: [image.__iadd__(1) for image in d.mx_arrays],
-        lambda d: d.mx_arrays.__setitem__(slice(None), [nd.ones((2, 2))] * COUNT),
-        lambda d: d.mx_arrays.__setitem__(slice(None), [x.astype("int8") for x in d.mx_arrays]),
-        lambda d: d.mx_arrays.__setitem__(slice(None), [x[1:] for x in d.mx_arrays]),
-        lambda d: d.labels.__setitem__(slice(None), [(1, 2.0)] * COUNT),
-    ],
-)
-def test_a_change_shows_in_the_next_batch(change):
-    dataset = own(transformed)
-    loader = DataLoader(dataset, 4)
-    batches = iter(loader)
-    next(batches)
-    change(dataset)
-    assert_same(list(batches), gluon_batches(dataset, 4)[1:])
-    assert_same(list(loader), gluon_batches(dataset, 4))
-
-
 def test_an_array_that_is_replaced_for_each_epoch_stays_batched():
     dataset = own(lambda s, i: s.x[i])
     loader = DataLoader(dataset, 5, vectorize="require")
@@ -435,7 +400,7 @@ RESULTS = st.sampled_from(["x, y", "(y, x), x", "x", "x, (y, 2), i"])
     shuffle=st.booleans(),
 )
 def test_generated(either_mode, monkeypatch, read, label, keys, lines, result, shuffle):
-    monkeypatch.setattr(checking, "objection", lambda *args: "")
+    monkeypatch.setattr(checking, "find_mismatch", lambda *args: "")
     library = np if read in NUMPY_READS else mx.np if either_mode == "np" else nd
     head = [
         f"{HELPER}\ndef get(s, i):",

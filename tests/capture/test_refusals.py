@@ -244,7 +244,7 @@ def test_the_order_in_memory_is_not_guessed():
 
 
 def test_a_python_number_that_becomes_an_mxnet_array(np_mode, monkeypatch):
-    monkeypatch.setattr("batchload.capture.checking.objection", lambda *args: "")
+    monkeypatch.setattr("batchload.capture.checking.find_mismatch", lambda *args: "")
     dataset = gluon.data.SimpleDataset([1, 2, 3]).transform(lambda y: mx.np.array(y))
     assert_like_gluon(dataset, is_batched=False)
 
@@ -256,8 +256,8 @@ def test_a_label_that_is_none_in_one_batch():
 
 
 def test_a_sample_that_is_a_sentinel():
-    blank = np.zeros(3)
-    dataset = gluon.data.SimpleDataset([np.ones(3), np.ones(3), blank, np.ones(3), np.ones(3)])
+    blank = np.float64(0)
+    dataset = gluon.data.SimpleDataset([np.float64(0), np.float64(1), blank, np.float64(0)])
     assert_like_gluon(dataset.transform(lambda x: x + 5 if x is blank else x), is_batched=False)
 
 

@@ -188,8 +188,8 @@ def test_a_recognised_colour_transform_gives_the_batches_of_ours(name):
 def test_arithmetic_after_a_resize_that_only_some_samples_need():
     crop = G.Compose([G.Cast(), G.RandomResizedCrop(20, (0.9, 1), (1, 1))])
     cropped = image_dataset(32, height=20, width=20).transform_first(crop)
-    with pytest.raises(ValueError, match="put the cast after the resize"):
-        list(DataLoader(cropped.transform_first(lambda x: x / 255), 8, vectorize="require", seed=0))
+    scaled = DataLoader(cropped.transform_first(lambda x: x / 255), 8, vectorize="require", seed=0)
+    assert_same(list(scaled), [[x / 255, y] for x, y in DataLoader(cropped, 8, seed=0)])
 
 
 def test_explain_keeps_the_start_of_a_long_name():

@@ -12,7 +12,6 @@ from mxnet.gluon.data.vision import transforms as G
 from batchload import DataLoader
 from batchload import transforms as T
 from tests.capture.support import (
-    OneByOne,
     assert_like_gluon,
     gluon_batches,
     numpy_dataset,
@@ -219,7 +218,8 @@ def test_dict_samples():
 
 @pytest.mark.parametrize("batch_size", [1, 11])
 def test_small_batches_stay_batched(batch_size):
-    dataset = OneByOne(image_dataset()).transform_first(lambda x: x.reshape((-1,)))
+    dataset = gluon.data.SimpleDataset(list(image_dataset()))
+    dataset = dataset.transform_first(lambda x: x.reshape((-1,)))
     loader = assert_like_gluon(dataset, is_batched=None, batch_size=batch_size)
     assert "traced, batched" in str(loader.explain())
 

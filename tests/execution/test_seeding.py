@@ -56,12 +56,11 @@ def zeros():
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_calls_that_keep_their_order_draw_as_they_do_apart(load, workers):
-    first = zeros().transform(add_draws)
-    together = first.transform_first(T.Cast()).transform_first(add_draws)
-    apart = first.transform_batch(T.Cast()).transform_first(add_draws)
-    expected = epochs(load(apart, num_workers=0), 2)
-    assert_same(epochs(load(together, num_workers=workers), 2), expected)
+def test_calls_share_their_batchs_generators_in_gluons_order(load, workers):
+    several = zeros().transform(add_draws).transform_first(T.Cast()).transform_first(add_draws)
+    one = zeros().transform(lambda image: add_draws(add_draws(image)))
+    expected = epochs(load(one, num_workers=0), 2)
+    assert_same(epochs(load(several, num_workers=workers), 2), expected)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

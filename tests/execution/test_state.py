@@ -54,8 +54,9 @@ def test_sample_objects_keep_their_state_until_the_list_changes(load, method):
 @needs_fork
 def test_large_samples_are_read_in_the_worker_and_stay_current(load):
     volumes, labels = np.zeros((2, 1024, 1024), np.uint8), np.arange(2)
-    dataset = gluon.data.ArrayDataset(volumes, labels)
-    start = volumes.ctypes.data
+    read_only, start = volumes.view(), volumes.ctypes.data
+    read_only.flags.writeable = False  # so that the code gets views
+    dataset = gluon.data.ArrayDataset(read_only, labels)
     loader = load(dataset.transform(lambda v, y: v[:1] + y + (v.ctypes.data != start + y * v.size)))
     assert values(loader) == [0, 1]
     volumes += 10

@@ -225,7 +225,7 @@ def test_auto_goes_by_what_a_batch_costs(hand_off, words, monkeypatch):
 )
 def test_the_verdict_on_threads_waits_for_evidence(batches, expected):
     judge = thread_trial.ThreadTrial()
-    *early, last = (judge.verdict(*batch) for batch in batches)
+    *early, last = (judge.do_threads_pay(*batch) for batch in batches)
     assert set(early) == {None}
     assert last is expected
 

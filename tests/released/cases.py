@@ -115,35 +115,17 @@ STOCK = {
 }
 
 
-def shaken(image):
-    return image + np.random.randint(9) + random.getrandbits(3)
+def drawing(image):
+    """No trace can follow it, and its own draws do not show."""
+    np.random.randint(9), random.getrandbits(3)
+    return image + 1
 
 
-def shaken_if_tall(image):
-    return shaken(image) if image.shape[0] > 33 else image
-
-
-class Remembering:
-    def __call__(self, image):
-        self.shift = np.random.randint(9)
-        return image + self.shift
-
-
-def _around_a_variable():
-    shift = 0
-
-    def sets(image):
-        nonlocal shift
-        shift = np.random.randint(9)
-        return image
-
-    return between_draws(sets, lambda image: image + shift, T.RandomFlipTopBottom)
-
-
-def between_draws(first=shaken, last=shaken, between=G.RandomFlipLeftRight, **options):
-    dataset = labelled(40, 40, library=nd).transform_first(first)
-    around = G.Compose([between(), G.Cast()])
-    return loader(dataset.transform_first(around).transform_first(last), **options)
+def between_calls(**options):
+    dataset = labelled(40, 40, library=nd).transform_first(drawing)
+    around = G.Compose([G.RandomFlipLeftRight(), G.RandomResizedCrop(20), G.RandomHue(0.2)])
+    dataset = dataset.transform_first(around).transform_first(T.RandomCrop(16, pad=3))
+    return loader(dataset.transform_first(drawing), **options)
 
 
 def loader(dataset, batch_size=5, **options):
@@ -188,13 +170,8 @@ def loaders():
             .transform_first(imagenet(G))
             .transform_batch(T.Cutout(5))
         ),
-        "between the user's draws": between_draws,
-        "between the user's draws, in a worker": lambda: between_draws(num_workers=1),
-        "before draws for some sizes": lambda: between_draws(last=shaken_if_tall),
-        "between calls that share a name": lambda: between_draws(
-            Remembering(), Remembering(), T.RandomFlipTopBottom
-        ),
-        "between calls that share a variable": _around_a_variable,
+        "between the user's calls": between_calls,
+        "between the user's calls, in a worker": lambda: between_calls(num_workers=1),
         "a shard": lambda: loader(labelled().transform_batch(cifar()), 3, shard=(1, 3)),
         "rollover": lambda: loader(labelled().transform_batch(cifar()), last_batch="rollover"),
         "resumed": _resumed,

@@ -1,286 +1,163 @@
-"""The two steps of deferring: the user's code, which leaves notes, and then their computation."""
+"""The two steps of deferring: the user's code, which leaves expressions, and their computation."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import importlib
-import math
-import os
 import sys
-import threading
 import time
-from typing import Any, Iterator, Protocol, Sequence, cast
+from typing import Any, Sequence
 
-import numpy as np
-
-from batchload.bridge import arrays
+from batchload.bridge import operators, patches
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.capture.deferred import notes
-from batchload.capture.deferred.notes import Note, Unread, note_of
-from batchload.capture.deferred.report import Report
-from batchload.capture.deferred.session import Session
-from batchload.steps import trees, views
-from batchload.steps.base import ExplainRow, Step
+from batchload.capture.deferred.columns import Fields, LazyColumn, Recording
+from batchload.capture.deferred.evaluate import evaluate
+from batchload.capture.deferred.report import DeferStats
+from batchload.capture.deferred.session import Session, suspended
+from batchload.sampling.task import Task
+from batchload.sources.photo_reader import PhotoReader
+from batchload.steps import samples, trees
+from batchload.steps.base import ExplainRow, Runs, Step, run_step
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Column, Delivered, Items, Rows
-from batchload.steps.user_code import SampleCall, SampleStep
+from batchload.steps.columns import Column, Items
+from batchload.steps.sample_step import SampleCall, SampleStep
 
-_BATCHES_BETWEEN_TRIALS = 64
-_BATCHES_BETWEEN_REPORTS = 1024  # looking up the user's lines makes a batch three times as slow
-_MOST_HELD = 32  # stand-ins, before those that the code has dropped are let go of
-_MOST_SENT = 16  # times the size of the result, for a source that a worker sends to the loader
-
-
-class _Turn(threading.local):
-    """The sample that this thread's per-sample code is at."""
-
-    task: Any = None
-    row = 0
-
-
-turn = _Turn()
-
-
-class Noted(Delivered):
-    """A field as a list of notes. As a `Delivered`, it comes back from a worker as it is."""
-
-    __slots__ = ()
-
-    def select(self, rows: Sequence[int]) -> Column:
-        return Noted([self.value[row] for row in rows])
-
-    def __reduce__(self) -> Any:
-        shapes, dtypes, sources, *rest = zip(*self.value)
-        forms = {(type(source), source.shape, source.dtype) for source in sources}
-        is_block = len(forms) == 1 and type(sources[0]) is np.ndarray
-        return _zipped, (shapes, dtypes, np.array(sources) if is_block else sources, *rest)
-
-
-def _zipped(*parts: Any) -> Noted:
-    return Noted(list(zip(*parts)))
-
-
-class Remarks(Delivered):
-    """Travels beside the fields: the seconds that the user's code took, and perhaps a report."""
-
-    __slots__ = ()
-
-    def select(self, rows: Sequence[int]) -> Column:
-        return self
-
-
-class ColumnRow(Unread):
-    """A photo of a source, which a kernel may yet decode in part or find in the cache."""
-
-    def __init__(self, column: Column, row: int, shape: notes.Shape) -> None:
-        self.column, self.row, self.shape = column, row, shape
-
-    def _read(self) -> np.ndarray:
-        return self.column.select([self.row]).unstacked()[0]
-
-
-class Computer(Protocol):
-    """What these steps need of `fused.Kernels`, which they must not import."""
-
-    cache: Any
-
-    def computed(self, field: list[Note], batch: Batch, leaves_photos: bool) -> Column: ...
-    def lines(self) -> list[ExplainRow]: ...
-
-
-class InLoader:
-    """Holds the kernels and their caches for the loader's process, and nothing for a worker."""
-
-    def __init__(self, kernels: Computer | None = None) -> None:
-        self._kernels, self._pid = kernels, os.getpid()
-
-    def __reduce__(self) -> Any:
-        return InLoader, ()
-
-    def get(self) -> Computer | None:
-        return self._kernels if os.getpid() == self._pid else None
-
-    def cache(self) -> Any:
-        kernels = self.get()
-        return kernels and kernels.cache
-
-
-class DeferredStep(SampleStep):
-    """Per-sample Python in its order, on stand-ins. A `Compute` has to follow."""
-
-    def __init__(self, calls: Sequence[SampleCall], snapshots: bool, kernels: InLoader) -> None:
-        super().__init__(calls, snapshots)
-        self._kernels = kernels
-        self._tried = self._batches_off = 0
-        self._makes_blocks = False
-        self._sessions: dict[Batch, Session] = {}
-
-    def run(self, batch: Batch) -> None:
-        start, report = time.perf_counter(), None
-        is_on = self._batches_off <= 0 and can_defer()
-        if is_on and (self._tried or _module("identity").can_watch()):
-            report = self._defer(batch)
-        else:
-            self._batches_off -= 1
-            batch.data = trees.map_columns(batch.data, _decoded)
-            batch.drop_failed()
-            super().run(batch)
-            batch.drop_failed()
-        batch.data = trees.opened(batch.data), Remarks((time.perf_counter() - start, report))
-
-    def _defer(self, batch: Batch) -> Report | None:
-        stand_in = _module("stand_in")
-        watches = self._tried % _BATCHES_BETWEEN_REPORTS == 0
-        session = Session(self._kernels.cache(), watches, self._makes_blocks)
-        self._sessions[batch] = session
-        screening = (
-            contextlib.nullcontext() if self._tried else _module("identity").watched(session)
-        )
-        self._tried += 1
-        try:
-            with _module("hooks").deferring(session), screening:
-                has_views = views.viewed(batch.data) is not None
-                batch.data = trees.map_columns(batch.data, lambda each: _stand_ins(each, has_views))
-                session.begin()
-                super().run(batch)
-            batch.drop_failed()
-            batch.data = _noted(batch.data, is_sent=self._kernels.get() is None)
-        finally:
-            del self._sessions[batch]
-            stand_in.release(session)
-        self._makes_blocks = session.makes_blocks
-        if not session.pays:
-            self._batches_off, self._tried = _BATCHES_BETWEEN_TRIALS, 0
-        return session.report()
-
-    def in_turn(self, batch: Batch, samples: list[Any]) -> Iterator[Any]:
-        session, outer = self._sessions.get(batch), (turn.task, turn.row)
-        still_used = _module("stand_in").still_used if session else list
-        turn.task = batch.task
-        for turn.row, sample in enumerate(samples):
-            yield sample
-            if session and (len(session.made) > _MOST_HELD or turn.row == len(samples) - 1):
-                session.noted += len(session.made)
-                session.kept += still_used(session.made)
-        turn.task, turn.row = outer
-
-    def failures(self, values: Sequence[Any]) -> Iterator[tuple[int, Exception]]:
-        real = [at for at, value in enumerate(values) if type(value.writable) is not tuple]
-        for at, error in arrays.failures([values[at] for at in real]):
-            yield real[at], error
+_BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
+_LARGEST_WAITING, _MOST_WAITING = 2 << 20, 32 << 20  # bytes of one sample, and of all
 
 
 class Compute(Step):
-    """Turns notes into arrays. With `leaves_photos`, the graph that follows decodes field 0."""
+    """Turns expressions into arrays, and runs `tail`: the recognised transforms that follow."""
 
-    label = "deferred calls"
     signature = ()
 
-    def __init__(self, kernels: InLoader) -> None:
-        self.leaves_photos = False
-        self._kernels = kernels
-        self._report: Report | None = None
+    def __init__(self, reader: PhotoReader, tail: Step | None) -> None:
+        self.reader, self.tail = reader, tail
+        self.label = tail.label if tail else "deferred calls"
+        self._stats: DeferStats | None = None
         self._share = 1.0  # of the latest batch's time, that the user's code took
 
     def run(self, batch: Batch) -> None:
-        start, (tree, remarks) = (
-            time.perf_counter(),
-            cast("tuple[trees.Tree, Delivered]", batch.data),
-        )
-        seconds, report = remarks.value
-        first = next(trees.leaves(tree), None)
-        batch.data = trees.map_columns(
-            tree, lambda column: self._computed(column, batch, column is first)
-        )
-        if report is not None:
-            self._report = report
-        self._share = seconds / (seconds + time.perf_counter() - start)
+        start, recording = time.perf_counter(), batch.data
+        assert isinstance(recording, Recording)
+        batch.data = recording.data
+        if not recording.is_finished:
+            self.finish(batch)
+        self._stats = recording.stats or self._stats
+        self._share = recording.seconds / (recording.seconds + time.perf_counter() - start)
+
+    def finish(self, batch: Batch) -> None:
+        first = next(trees.leaves(batch.data), None)
+        batch.data = trees.map_columns(batch.data, lambda it: self._computed(it, it is first))
+        if self.tail is not None:
+            run_step(self.tail, batch)
 
     def lines(self) -> list[ExplainRow]:
-        kernels = self._kernels.get()
-        rows = self._report.rows(self._share) if self._report else []
-        return rows + (kernels.lines() if kernels else [])
+        rows = self._stats.rows(self._share) if self._stats else []
+        return rows + self.reader.lines() + (self.tail.lines() if self.tail else [])
 
-    def _computed(self, column: Column, batch: Batch, is_first: bool) -> Column:
-        if not isinstance(column, Noted):
+    def fallbacks(self) -> Sequence[Step]:
+        return self.tail.fallbacks() if self.tail else ()
+
+    def _computed(self, column: Column, is_first: bool) -> Column:
+        if not isinstance(column, LazyColumn):
             return column
-        kernels = self._kernels.get()
-        if kernels is not None:
-            return kernels.computed(column.value, batch, self.leaves_photos and is_first)
-        values = [evaluated(note, row, batch) for row, note in enumerate(column.value)]
-        return Items(values, ArrayLibrary.LEGACY)
+        if self.runs is Runs.IN_WORKER and not self.reader.is_in_loader:
+            return Items(list(map(evaluate, column.exprs)), ArrayLibrary.LEGACY)
+        from batchload.capture.deferred.compute import computed  # here, since it loads Numba
+
+        return computed(column.exprs, self.reader, is_first and self.tail is not None)
 
 
-def evaluated(note: Note, row: int, batch: Batch) -> np.ndarray:
-    try:
-        return notes.evaluate(note)
-    except Exception as error:
-        batch.fail(row, error, Compute.label)
-        return np.zeros(note[0], note[1])
+class DeferredStep(SampleStep):
+    """Per-sample Python in its order, on lazy arrays. Its `compute` has to follow it."""
 
+    def __init__(self, calls: Sequence[SampleCall], compute: Compute, snapshots: bool) -> None:
+        super().__init__(calls, snapshots)
+        self._reader = compute.reader
+        self._early: Compute | None = compute if compute.tail else None
+        self._in_turn: dict[int, Any] = {}  # by stream
+        self._has_recognised = any(call.is_recognised for call in calls)
+        self._batches = 0
+        self._makes_blocks = False
 
-@functools.lru_cache(maxsize=None)
-def _module(name: str) -> Any:
-    """Those that load MXNet, which a worker does only if the user's code has."""
-    return importlib.import_module(f".{name}", __package__)
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker does not get the tail, which would load Numba and MXNet."""
+        return {**vars(self), "_early": None, "_in_turn": {}}
 
+    def run(self, batch: Batch) -> None:
+        patches.closing_scopes(self._record, batch)
 
-def can_defer() -> bool:
-    if "mxnet" not in sys.modules:
-        return False
-    interception = _module("stand_in").interception
-    return bool(interception.IS_POSSIBLE and interception.is_ordinary_mode())
+    def _record(self, batch: Batch) -> None:
+        start = time.perf_counter()
+        session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
+        self._batches += 1
+        if "mxnet" in sys.modules and operators.go_through_ctypes():
+            # Only here, since a worker loads MXNet only if the user's code has.
+            from batchload.bridge import interception
+            from batchload.capture.deferred import hooks, lazy_fields
 
+            blocks = interception.blocks_named()
+            hooks.begin(session, self._makes_blocks)
+            is_finished = self._run_in_parts(batch, lazy_fields.LazyFields(session))
+            self._makes_blocks = interception.blocks_named() > blocks
+        else:
+            is_finished = self._run_in_parts(batch, Fields())
+        stats = DeferStats(session.deferred_lines, session.forcing_lines)
+        seconds = time.perf_counter() - start
+        batch.data = Recording(batch.data, seconds, stats if session.looks_up_lines else None)
+        batch.data.is_finished = is_finished
 
-def _decoded(column: Any) -> Column:
-    return column.decoded() if hasattr(column, "decoded") else column
+    def _run_in_parts(self, batch: Batch, fields: Fields) -> bool:
+        """Large samples do not wait for their whole batch: the tail, which may shrink them, runs
+        on those so far. Returns whether it has, and then all samples have been through it.
+        """
+        waiting: list[Any] = []
+        finished: list[Any] = []
+        first = waiting_bytes = 0
+        handout = samples.Handout(batch, self._reader.checked, fields.make_lazy)
+        for result in self.results(batch, handout, functools.partial(self._calls_for, batch.task)):
+            size = sum(map(fields.size, trees.leaves(result))) if self._early else 0
+            waiting_bytes += size
+            is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
+            waiting.append(samples.copied(result) if self.snapshots and not is_due else result)
+            if is_due:
+                finished += self._finished(batch, first, waiting, fields)
+                first, waiting, waiting_bytes = first + len(waiting), [], 0
+        if not first:
+            self.settle(batch, waiting, fields.expr_of)
+            batch.data = fields.recorded(batch.data)
+            return False
+        finished += self._finished(batch, first, waiting, fields)
+        batch.drop_failed()
+        batch.data, batch.is_borrowed = Items(finished), False
+        return True
 
+    def _finished(self, batch: Batch, first: int, results: list[Any], fields: Fields) -> list[Any]:
+        part = Batch(batch.task.select(range(first, first + len(results))))
+        part.failures, part.origins = batch.failures, batch.origins
+        self.settle(part, results, fields.expr_of)
+        if len(part) and self._early:
+            part.data = fields.recorded(part.data)
+            with suspended():
+                self._early.finish(part)
+        batch.settled = part.settled or batch.settled
+        return part.samples() if len(part) else []
 
-def _stand_ins(column: Any, has_views: bool) -> Column:
-    """The column with a stand-in for each sample that would be a new NDArray.
+    def _calls_for(self, task: Task, row: int) -> Sequence[SampleCall]:
+        if not self._has_recognised:
+            return self.calls
+        return [
+            call._replace(function=functools.partial(self._emit, call, task, row))
+            if call.is_recognised
+            else call
+            for call in self.calls
+        ]
 
-    A batch with views may run again, and has to find its arrays' rows as they were.
-    """
-    if column.library is not ArrayLibrary.LEGACY or (has_views and type(column) is Rows):
-        return column
-    sources: Any
-    if hasattr(column, "decoded"):
-        sizes = [np.broadcast_to(size, len(column)).tolist() for size in column.pixels().shape]
-        sources = [ColumnRow(column, row, shape) for row, shape in enumerate(zip(*sizes))]
-    elif isinstance(column, Items):
-        sources = column.values
-    elif isinstance(column, Rows) or arrays.on_host(column.value):
-        sources = list(column.stacked())
-    else:
-        return column
-    stand_in = _module("stand_in")
-    dtypes, new = stand_in.rules.DTYPES.values(), stand_in.new
-    first = sources[0] if sources else None
-    if not isinstance(first, (np.ndarray, Unread)) or first.dtype not in dtypes:
-        return column
-    shapes, dtype = [source.shape for source in sources], first.dtype.type
-    if not all(shape and 0 not in shape for shape in set(shapes)):
-        return column
-    if isinstance(column, Items) and len({source.dtype for source in sources}) > 1:
-        return column
-    return Items([new((shape, dtype, source, (), ())) for shape, source in zip(shapes, sources)])
+    def _emit(self, call: SampleCall, task: Task, row: int, *fields: Any) -> Any:
+        if len(fields) != 1:
+            return call.function(*fields)
+        if call.stream not in self._in_turn:
+            from batchload.capture.deferred.in_turn import InTurn  # here, since it loads Numba
 
-
-def _noted(tree: trees.Tree, is_sent: bool) -> trees.Tree:
-    """Each field that holds stand-ins, as notes. Those that stay in it are made real."""
-    if isinstance(tree, Items) and (fields := trees.opened(tree)) is not tree:
-        return trees.map_columns(fields, lambda field: _noted(field, is_sent))
-    cls, values = _module("stand_in").StandIn, cast(Items, tree).values
-    # A stand-in's class equals NDArray.
-    if set(map(type, values)) != {cls} or not any(type(value) is cls for value in values):
-        return tree
-    found = [value.writable for value in values]
-    for row, note in enumerate(found):
-        if type(note) is not tuple:
-            if not arrays.on_host(values[row]):
-                return tree
-            found[row] = note_of(arrays.view(values[row]))
-        elif is_sent and getattr(note[2], "size", 0) > _MOST_SENT * math.prod(note[0]):
-            found[row] = note_of(notes.evaluate(note))
-    return Noted(found) if len({(len(note[0]), note[1]) for note in found}) == 1 else tree
+            self._in_turn[call.stream] = InTurn(call.function, call.stream)
+        return self._in_turn[call.stream].apply(task, row, fields[0])

@@ -36,7 +36,6 @@ class Request(NamedTuple):
     data: trees.Tree
     origins: dict[int, str]
     skips: bool
-    is_seeded: bool
     modes: tuple[bool, ...]
     timeout: float
 
@@ -92,8 +91,9 @@ def _compact_column(column: Column) -> Column:
         return column
     if isinstance(column, Rows):
         return Rows(column.stacked(), None, column.library)
+    column = column.undecoded()
     if not isinstance(column, Items):
-        return Items(column.unstacked(), column.library)
+        return column
     values, library = column.values, column.library
     if len(set(map(type, values))) != 1:
         return column

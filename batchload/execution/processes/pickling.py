@@ -20,7 +20,6 @@ import cloudpickle
 import numpy as np
 
 from batchload.bridge import arrays, handles
-from batchload.steps.views import is_read_only_map
 
 _MAPPED_FROM_BYTES = 4 << 20  # from here on, mapping a file again costs less than a copy
 _ARRAY_MAKER = np.empty(0).__reduce_ex__(5)[0]
@@ -55,7 +54,7 @@ class Pickler(cloudpickle.Pickler):
             self._copied_classes.append(value)
         library = arrays.library_of(value)
         if library is arrays.ArrayLibrary.NUMPY and type(value) in (np.ndarray, np.memmap):
-            is_volume = is_read_only_map(value) and value.nbytes >= _MAPPED_FROM_BYTES
+            is_volume = getattr(value, "mode", "") == "r" and value.nbytes >= _MAPPED_FROM_BYTES
             if is_volume and value.flags.c_contiguous and (place := place_in_file(value)):
                 return _remapped, (place[0], place[2], value.shape, value.dtype)
             # Only a contiguous array is kept out of the pickle itself.

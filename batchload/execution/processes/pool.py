@@ -62,7 +62,6 @@ class Pool:
         self._numbers = {_signature(step): at for at, step in enumerate([*steps, *fallbacks])}
         self._count = len(steps)
         self._timeout = settings.timeout
-        self.is_seeded = settings.is_seeded
         self._asked = settings.num_workers
         budget = settings.worker_memory
         self._budget = available_memory() // 2 if budget is None else budget
@@ -139,7 +138,6 @@ class Pool:
             compact(batch.data),
             {position: str(origin) for position, origin in batch.origins.items()},
             batch.failures is not None,
-            self.is_seeded,
             tuple(Modes.current()),
             self._timeout,
         )

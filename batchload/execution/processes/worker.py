@@ -155,7 +155,7 @@ def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> Mess
     if "mxnet" in sys.modules:
         Modes(*request.modes).adopt()
     batch = Batch(request.task, request.data, skips=request.skips)
-    batch.origins, batch.is_seeded = request.origins, request.is_seeded
+    batch.origins = request.origins
     for step in steps:
         if len(batch):
             _run(step, batch)

@@ -8,6 +8,7 @@ from mxnet import gluon
 from PIL import Image
 
 from batchload import DataLoader
+from batchload.capture.deferred import lazy
 from tests.capture.support import gluon_batches
 from tests.formats.files import COMPARABLE
 from tests.helpers import assert_same
@@ -40,6 +41,10 @@ def assert_invisible(make, batch_size=4, tolerance=0.0, **options):
     assert_same(actual, expected, tolerance)
     assert our_draws == draws
     return loader
+
+
+def is_real(array):
+    return lazy.handle_of(array) is None
 
 
 def rows_of(loader, runs):

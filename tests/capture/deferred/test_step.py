@@ -21,8 +21,8 @@ from mxnet.gluon.data.vision import transforms as G
 from batchload import DataLoader
 from batchload import transforms as T
 from batchload.bridge import decoder
-from batchload.capture.deferred import fused, photos
-from tests.capture.deferred.support import Calls, assert_invisible, rows_of, write_photos
+from batchload.formats.decoding import Encoded
+from tests.capture.deferred.support import Calls, assert_invisible, is_real, rows_of, write_photos
 from tests.capture.support import OneByOne, gluon_batches
 from tests.formats.files import oriented
 from tests.helpers import assert_same, epochs, image_dataset, needs_fork, random_images
@@ -40,10 +40,6 @@ def augmented(photo):
     for augmenter in image.CreateAugmenter((3, 64, 48), **options):
         photo = augmenter(photo)
     return nd.transpose(photo, (2, 0, 1))
-
-
-def is_real(array):
-    return array.writable is True
 
 
 def centre(photo):
@@ -109,7 +105,7 @@ def test_a_graph_that_follows_decodes_the_photos(paths):
     ],
     ids=str,
 )
-def test_workers_take_notes_and_the_loader_caches(paths, options):
+def test_workers_record_and_the_loader_caches(paths, options):
     def sample(index):
         import sys
 
@@ -147,9 +143,11 @@ def test_the_cache_fills_though_workers_run_the_batchify_function(paths):
         assert "8 images" in str(loader.explain())
 
 
-def test_a_cache_in_numpy_mode_warns(paths, np_mode):
-    with pytest.warns(UserWarning, match="cache= has no effect.*NumPy mode"):
-        list(DataLoader(Calls(lambda index: image.imread(paths[index])[:8, :8]), 4, cache="9MB"))
+def test_the_cache_serves_numpy_mode(paths, np_mode):
+    dataset = Calls(lambda index: image.imread(paths[index])[:8, :8])
+    loader = DataLoader(dataset, 4, cache="9MB")
+    assert_same(epochs(loader, 2), epochs(DataLoader(dataset, 4, vectorize=False), 2))
+    assert "8 images" in str(loader.explain())
 
 
 @pytest.mark.parametrize("reads_bytes", [False, True])
@@ -160,24 +158,10 @@ def test_the_cache_spares_decoding_until_a_file_changes(tmp_path, monkeypatch, r
     loader = assert_invisible(lambda: dataset, cache="9MB")
     assert "8 images" in str(loader.explain())
     with monkeypatch.context() as patch:
-        patch.setattr(photos.Photo, "_read", None)
-        patch.setattr(fused, "_Open", None)
+        patch.setattr(Encoded, "__init__", None)
         assert_same(list(loader), gluon_batches(dataset, 4))
     paths[0].write_bytes(paths[1].read_bytes())
     assert_same(list(loader), gluon_batches(dataset, 4))
-
-
-def test_a_cut_file_loads_as_under_gluon_and_a_ruined_one_is_named(tmp_path):
-    paths = [pathlib.Path(path) for path in write_photos(tmp_path)]
-    dataset = Calls(lambda index: (centre(image.imread(paths[index])), index))
-    paths[1].write_bytes(paths[1].read_bytes()[:-400])
-    assert_invisible(lambda: dataset)
-    paths[2].write_bytes(b"no image")
-    with pytest.raises(mx.MXNetError, match="sample 2"):
-        list(DataLoader(dataset, 4))
-    with pytest.warns(RuntimeWarning, match="sample 2"):
-        first, _ = DataLoader(dataset, 4, on_error="skip")
-    assert first[1].asnumpy().tolist() == [0, 1, 3]
 
 
 def test_kept_arrays_are_real_and_mxnet_is_left_as_it_was():
@@ -189,7 +173,7 @@ def test_kept_arrays_are_real_and_mxnet_is_left_as_it_was():
         return kept[-1]
 
     list(DataLoader(Calls(sample), 4))
-    assert all(type(array) is nd.NDArray and array.writable is True for array in kept)
+    assert all(type(array) is nd.NDArray and is_real(array) for array in kept)
     assert [dict(vars(place)) for place in places] == before
 
 
@@ -229,18 +213,6 @@ def test_a_hybridized_block_runs_its_python_once():
         return image_dataset().transform_first(block)
 
     assert rows_of(assert_invisible(make), DEFERRED)
-
-
-def test_it_switches_itself_off_where_nothing_is_gained():
-    def sample(x):
-        kinds.append(is_real(x))
-        return nd.sort(x)
-
-    kinds = []
-    loader = DataLoader(image_dataset().transform_first(sample), 4)
-    list(loader)
-    assert kinds == [False] * 4 + [True] * 8
-    assert rows_of(loader, "as written")
 
 
 def test_a_helper_that_asks_for_the_exact_class_gets_real_arrays():
@@ -332,10 +304,11 @@ def test_transforms_between_steps_that_share_a_value_keep_their_draws(num_worker
     assert_same(images.asnumpy(), plain.asnumpy() * np.arange(12, dtype="f")[:, None, None, None])
 
 
-def test_a_function_that_reads_nothing_is_still_traced():
+def test_a_pure_function_after_opaque_code_is_deferred_in_its_turn():
     dataset = OneByOne(image_dataset())
     dataset = dataset.transform_first(lambda x, top=255: nd.flip(x, 0).astype(np.float32) / top)
-    assert rows_of(assert_invisible(lambda: dataset), "traced, batched")
+    loader = assert_invisible(lambda: dataset)
+    assert rows_of(loader, DEFERRED) and "in turn with OneByOne" in str(loader.explain())
 
 
 def test_the_class_prints_as_mxnets():

@@ -1,4 +1,4 @@
-"""Large samples reach per-sample code as views, and still behave as copies."""
+"""A sample is the code's own, at any size, and the code runs once for it."""
 
 import collections
 import contextlib
@@ -13,6 +13,8 @@ from tests.helpers import assert_same, mx_array
 
 SHAPE = (4, 1024, 1024)
 
+pytestmark = pytest.mark.filterwarnings("ignore:batchload copies each sample")
+
 
 def loaded(volumes, function, **options):
     dataset = gluon.data.ArrayDataset(volumes, np.arange(4)).transform_first(function)
@@ -22,6 +24,7 @@ def loaded(volumes, function, **options):
 def test_memory_follows_what_is_read(tmp_path):
     volumes = np.memmap(f"{tmp_path}/volumes", np.uint8, "w+", shape=SHAPE)
     volumes[:, 5, 7] = range(4)
+    volumes.flags.writeable = False
     loaded(volumes, lambda volume: volume[5, 7:9])
     tracemalloc.start()
     batches = loaded(volumes, lambda volume: volume[5, 7:9])
@@ -74,7 +77,7 @@ def test_code_that_writes_to_photos_runs_once_and_on_copies(form, function, vect
     assert photos.max() == 1
 
 
-def test_a_late_write_takes_mxnets_draws_back_even_behind_another_error():
+def test_a_late_write_changes_no_draw():
     def noisy(photo):
         noise = nd.random.uniform()
         try:
@@ -130,7 +133,7 @@ def test_mapped_volumes_are_not_copied_for_a_traced_crop(tmp_path, holder, worke
 
 
 @pytest.mark.parametrize("form", [np.asarray, mx_array])
-def test_a_batch_that_runs_again_starts_from_unchanged_small_fields(form):
+def test_small_fields_beside_large_ones_are_changed_once(form):
     def mark(volume, box):
         box += 1
         volume[0] = 1
@@ -141,3 +144,56 @@ def test_a_batch_that_runs_again_starts_from_unchanged_small_fields(form):
     ((_, moved),) = DataLoader(dataset.transform(mark), 2)
     assert moved.asnumpy().tolist() == [[1] * 4] * 2
     assert not boxes.max()
+
+
+def scaled(values):
+    values /= 2
+    return values
+
+
+FORMS = {
+    "list": list,
+    "dicts": lambda values: [{"x": each} for each in values],
+    "nested": lambda values: [([each], 1) for each in values],
+}
+READERS = {"dicts": lambda sample: sample["x"], "nested": lambda held, _: held[0]}
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+@pytest.mark.parametrize("side", [4, 300])
+@pytest.mark.parametrize("array", [np.array, mx_array])
+@pytest.mark.parametrize("form", ["list", "dicts", "nested"])
+def test_no_write_reaches_a_list_of_arrays(either_mode, form, array, side, vectorize):
+    values = [array(np.full((side, side), 8, np.float32)) for _ in range(4)]
+    read = READERS.get(form, lambda sample: sample)
+    dataset = gluon.data.SimpleDataset(FORMS[form](values)).transform(lambda *x: scaled(read(*x)))
+    loader = DataLoader(dataset, 4, vectorize=vectorize)
+    assert [batch.asnumpy().max() for _ in range(2) for batch in loader] == [4, 4]
+    assert all(each.min() == 8 for each in values)
+
+
+def test_nor_does_a_batchify_functions():
+    def padded(samples):
+        for tokens, weights in samples:
+            tokens += [0] * (3 - len(tokens))
+            weights *= 2
+        return nd.array([tokens for tokens, _ in samples])
+
+    tokens, weights = [[1], [2, 3]], [np.ones(2), np.ones(3)]
+    (batch,) = DataLoader(gluon.data.ArrayDataset(tokens, weights), 2, batchify_fn=padded)
+    assert batch.asnumpy().tolist() == [[1, 0, 0], [2, 3, 0]]
+    assert tokens == [[1], [2, 3]] and sum(map(sum, weights)) == 5
+
+
+def test_a_large_writable_sample_draws_a_warning_whose_cure_works(recwarn):
+    volumes, are_views = np.zeros(SHAPE, np.uint8), []
+
+    def corner(volume):
+        are_views.append(np.may_share_memory(volume, volumes))
+        return volume[0, :2]
+
+    with pytest.warns(UserWarning, match=r"copies each sample of 1 MB.*flags.writeable = False"):
+        loaded(volumes, corner)
+    volumes.flags.writeable = False
+    loaded(volumes, corner)
+    assert are_views == [False] * 4 + [True] * 4 and not recwarn

@@ -13,17 +13,18 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.capture.calls import Call
+from batchload.capture.rules.calls import Call
 from batchload.graph import operations as op
 
 _Shape = Sequence[int]
+_RESHAPES = ("reshape", "flatten", "ravel", "expand_dims", "squeeze")
 
 
 def operations_for(
     call: Call, library: ArrayLibrary, before: tuple[int, ...], after: tuple[int, ...]
 ) -> list[op.Operation]:
     view: op.View | op.Gather
-    if call.keeps_order and math.prod(before) == math.prod(after):
+    if _keeps_order(call) and math.prod(before) == math.prod(after):
         view = op.View(after, 0, _strides(after))
     else:
         found = _on_axes(call, before, after) if library is ArrayLibrary.NUMPY else None
@@ -38,6 +39,12 @@ def operations_for(
             if operations := _as_image(view, before, axes):
                 return operations
     return [view]
+
+
+def _keeps_order(call: Call) -> bool:
+    """Whether it is known to leave the elements in their order, without trying it."""
+    is_reshape = getattr(call.function, "__name__", "") in _RESHAPES
+    return is_reshape and not any(isinstance(value, (str, bytes)) for value in call.values)
 
 
 def _strides(shape: _Shape) -> tuple[int, ...]:

@@ -1,0 +1,50 @@
+"""Lazy arrays on their way into and out of the user's code."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from batchload.bridge import arrays
+from batchload.bridge.interception import NDArray
+from batchload.capture.deferred import lazy
+from batchload.capture.deferred.columns import Fields, LazyColumn
+from batchload.capture.deferred.session import Session, current
+from batchload.capture.rules.images import DTYPES
+from batchload.steps import trees
+from batchload.steps.columns import Items
+
+
+class LazyFields(Fields):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.expr_of = lazy.expr_of
+        self.make_lazy = functools.partial(_sample, session) if current.recording else None
+
+    def size(self, value: Any) -> int:
+        expr = lazy.expr_of(value) if type(value) is NDArray else None
+        return lazy.own_bytes(expr.source) if expr and not expr.operations else super().size(value)
+
+    def recorded(self, tree: trees.Tree) -> trees.Tree:
+        """With a `LazyColumn` for each field of like NDArrays, if any of those is lazy."""
+        if not self._session.handles:
+            return tree
+        fields = trees.opened(tree)
+        if not isinstance(fields, Items):
+            return trees.map_columns(fields, self.recorded)
+        values = fields.values
+        exprs: Any = list(map(lazy.expr_of, values)) if set(map(type, values)) == {NDArray} else ()
+        if not any(exprs):
+            return tree
+        for row in [row for row, expr in enumerate(exprs) if expr is None]:
+            if not (arrays.on_host(values[row]) and values[row].size):
+                return tree
+            exprs[row] = lazy.expr_for(arrays.view(values[row]))
+        is_alike = len({(len(expr.type.shape), expr.type.dtype) for expr in exprs}) == 1
+        return LazyColumn(exprs) if is_alike else tree
+
+
+def _sample(session: Session, source: Any) -> Any:
+    if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
+        return arrays.copy_in(source, arrays.ArrayLibrary.LEGACY)
+    return lazy.start(session, source)

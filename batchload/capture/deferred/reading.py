@@ -1,0 +1,60 @@
+"""`mx.image.imread` and `imdecode` in deferred code.
+
+MXNet's decoder hides damage, and may leave another image's pixels in the result. So the file is
+checked inside the call, in any mode, where the user's `try` block can see the error.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from batchload.bridge import arrays
+from batchload.capture.deferred import lazy
+from batchload.capture.deferred.session import Session, current
+from batchload.capture.rules import layout
+from batchload.capture.rules.calls import NoRule
+from batchload.common.errors import with_origin
+from batchload.formats.recordio import DamagedFile
+
+
+class DamagedImage(DamagedFile, mx.base.MXNetError):
+    """Code that was written for MXNet catches an `MXNetError`."""
+
+
+def imread(session: Session, inputs: Any, options: dict[str, str], is_numpy_op: bool) -> Any:
+    path = options.pop("filename", "")
+    if not os.path.isfile(path):  # MXNet has its own error, and a pipe can be read only once
+        raise NoRule
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.readall()
+    except OSError:
+        raise NoRule from None
+    return _image(session, data, path, options, is_numpy_op)
+
+
+def imdecode(session: Session, inputs: Any, options: dict[str, str], is_numpy_op: bool) -> Any:
+    layout.require(len(inputs) == 1 and inputs[0].dtype == np.uint8)
+    handle = lazy.handle_of(inputs[0])
+    values = arrays.view(inputs[0]) if handle is None else lazy.values_of(handle)
+    return _image(session, values.tobytes(), "an image for imdecode", options, is_numpy_op)
+
+
+def _image(session: Session, data: bytes, name: str, options: Any, is_numpy_op: bool) -> Any:
+    flag, to_rgb = options.pop("flag", "1"), options.pop("to_rgb", "1")
+    layout.require(not options and flag in ("0", "1") and to_rgb in ("0", "1", "False", "True"))
+    try:
+        source: Any = session.reader.read(data, flag == "0", name)
+    except DamagedFile as error:
+        raise with_origin(DamagedImage(str(error)), name) from None
+    layout.require(source is not None)
+    if current.recording and not is_numpy_op:
+        image = lazy.start(session, source)
+    else:
+        library = arrays.ArrayLibrary.MX_NP if is_numpy_op else arrays.ArrayLibrary.LEGACY
+        image = arrays.copy_in(source if type(source) is np.ndarray else source.decode(), library)
+    return image[:, :, ::-1] if flag == "1" and to_rgb in ("0", "False") else image

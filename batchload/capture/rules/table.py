@@ -1,0 +1,72 @@
+"""Every call that can become operations, by the name of its function, method or MXNet operator.
+
+Most need only be listed under their effect: `probing.py` then makes the user's own call on a
+made-up array, so no library's dtype rules are modelled. A rule is written by hand where probing
+cannot work, or where its numbers differ between samples and probing each would be too slow.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from batchload.capture.rules import images, layout
+from batchload.capture.rules.calls import Effect, Rule
+
+_NUMBER_TYPES = "float16 float32 float64 uint8 int8 uint16 int16 uint32 int32 uint64 int64"
+
+_PROBED = {
+    Rule(Effect.CAST): f"astype copy cast array asarray ascontiguousarray {_NUMBER_TYPES}",
+    Rule(Effect.POINTWISE): (
+        "add sub mul pow neg subtract multiply power negative abs square sqrt exp log log1p clip "
+        "maximum minimum _power_scalar _rpower_scalar _maximum_scalar _minimum_scalar "
+        "broadcast_power broadcast_maximum broadcast_minimum"
+    ),
+    Rule(Effect.POINTWISE, rounds=True): (
+        "floor ceil rint round trunc mod _mod_scalar _rmod_scalar broadcast_mod"
+    ),
+    Rule(Effect.DIVISION): "truediv divide true_divide _rdiv_scalar",
+    Rule(Effect.DIVISION, rounds=True): "floordiv",
+    Rule(Effect.LAYOUT): (
+        "getitem T moveaxis swapaxes rollaxis reshape flatten Flatten ravel tile repeat flip "
+        "fliplr flipud rot90 broadcast_to"
+    ),
+    Rule(Effect.NONE): "zeros ones full arange eye dtype",
+}
+
+RULES: dict[str, Rule] = {
+    **{name: rule for rule, names in _PROBED.items() for name in names.split()},
+    "Cast": Rule(Effect.CAST, images.cast),
+    "_plus_scalar": Rule(Effect.POINTWISE, functools.partial(images.with_scalar, "add")),
+    "_minus_scalar": Rule(Effect.POINTWISE, functools.partial(images.with_scalar, "sub")),
+    "_rminus_scalar": Rule(Effect.POINTWISE, functools.partial(images.with_scalar, "rsub")),
+    "_mul_scalar": Rule(Effect.POINTWISE, functools.partial(images.with_scalar, "mul")),
+    "_div_scalar": Rule(Effect.DIVISION, functools.partial(images.with_scalar, "div")),
+    "broadcast_add": Rule(Effect.POINTWISE, functools.partial(images.with_array, "add")),
+    "broadcast_sub": Rule(Effect.POINTWISE, functools.partial(images.with_array, "sub")),
+    "broadcast_mul": Rule(Effect.POINTWISE, functools.partial(images.with_array, "mul")),
+    "broadcast_div": Rule(Effect.DIVISION, functools.partial(images.with_array, "div")),
+    "transpose": Rule(Effect.LAYOUT, layout.transpose),
+    "SwapAxis": Rule(Effect.LAYOUT, layout.swap_axes),
+    "reverse": Rule(Effect.LAYOUT, layout.flip),
+    "Reshape": Rule(Effect.LAYOUT, layout.reshape),
+    "expand_dims": Rule(Effect.LAYOUT, layout.expand_dims),
+    "squeeze": Rule(Effect.LAYOUT, layout.squeeze),
+    "slice": Rule(Effect.LAYOUT, layout.slice_all),
+    "slice_axis": Rule(Effect.LAYOUT, layout.slice_axis),
+    "_cvimresize": Rule(Effect.IMAGE, images.imresize),
+    "_cvcopyMakeBorder": Rule(Effect.IMAGE, images.border),
+    "_image_resize": Rule(Effect.IMAGE, images.resize),
+    "_image_crop": Rule(Effect.IMAGE, images.crop),
+    "_image_to_tensor": Rule(Effect.IMAGE, images.to_tensor),
+    "_image_normalize": Rule(Effect.IMAGE, images.normalize),
+    "_image_flip_top_bottom": Rule(Effect.IMAGE, functools.partial(images.flip, 0)),
+    "_image_flip_left_right": Rule(Effect.IMAGE, functools.partial(images.flip, 1)),
+    "_image_adjust_lighting": Rule(Effect.IMAGE, functools.partial(images.lighting, "adjust")),
+    "_image_random_lighting": Rule(Effect.RANDOM, functools.partial(images.lighting, "random")),
+    "_image_random_flip_top_bottom": Rule(Effect.RANDOM, functools.partial(images.random_flip, 0)),
+    "_image_random_flip_left_right": Rule(Effect.RANDOM, functools.partial(images.random_flip, 1)),
+    **{
+        f"_image_random_{kind}": Rule(Effect.RANDOM, functools.partial(images.random_colour, kind))
+        for kind in ("brightness", "contrast", "saturation", "hue")
+    },
+}

@@ -1,0 +1,157 @@
+"""Nothing that the user's code can ask tells a lazy array from a real one."""
+
+import copy
+import linecache
+import math
+import pickle
+import random
+import sys
+import threading
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd, gluon, image, nd
+
+from batchload import DataLoader
+from batchload.bridge import patches
+from tests.capture.deferred.support import Calls, assert_invisible, is_real
+from tests.helpers import assert_same, image_dataset, random_images
+
+REAL = nd.ones(3)
+QUESTIONS = [
+    "type(x) is nd.NDArray",
+    "x.__class__ is nd.NDArray",
+    "isinstance(REAL, type(x))",
+    "{nd.NDArray: 1}.get(type(x))",
+    "type(x).__mro__ == type(REAL).__mro__",
+    "x.writable",
+    "hasattr(x, 'no_such_thing'), hasattr(x, '__dict__')",
+    "x.stype, x.context, x.ctx, x.dtype, x.shape, x.size, x.ndim, len(x)",
+    "x.grad",
+    "x.handle.value is None",
+    "x[:] is x, x.astype('float32', copy=False) is x, x.as_in_context(mx.cpu()) is x",
+    "repr(x[0, 0]), str(type(x))",
+    "sys.getsizeof(x)",
+    "type(copy.copy(x)), type(pickle.loads(pickle.dumps(x)))",
+    "x.as_np_ndarray().sum().item()",
+    "x.detach().asnumpy().tolist()",
+]
+NAMES = {"copy": copy, "pickle": pickle, "sys": sys, **globals()}
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_late_question_gets_the_real_arrays_answer(question):
+    answers = []
+
+    def function(x, label):
+        x = x.astype("float32") / 2
+        if label == 10:
+            answers.append((is_real(x), eval(question, {**NAMES, "x": x})))
+        return x, label
+
+    assert_invisible(lambda: image_dataset().transform(function))
+    (was_real, expected), (is_still_real, actual) = answers
+    assert (was_real, is_still_real, actual) == (True, False, expected)
+
+
+def test_a_scope_of_numpy_shapes():
+    def function(x):
+        with mx.util.np_shape(True):
+            inside = x[0, 0, 0].ndim
+        return x, inside, x[0, 0, 0].ndim + 0 * random.random()
+
+    assert_invisible(lambda: gluon.data.SimpleDataset(image_dataset()._data[0]).transform(function))
+
+
+def test_gradients_of_arrays_that_were_lazy_or_constant_before():
+    def function(index):
+        gain, x = nd.ones(3) * 2, nd.array(random_images(1, seed=index)[0])
+        gain.wait_to_read()
+        x = x - gain
+        gain.attach_grad(), x.attach_grad()
+        with autograd.record():
+            loss = ((x * gain)[1:] / 2).sum()
+        loss.backward()
+        return x.grad, gain.grad, is_real(x + 1)
+
+    batches = list(DataLoader(Calls(function), 4))
+    expected = list(DataLoader(Calls(function), 4, vectorize=False))
+    assert_same([batch[:2] for batch in batches], [batch[:2] for batch in expected])
+    assert not batches[0][2].asnumpy().any()  # deferring goes on after the block
+
+
+def test_another_thread_can_use_and_change_a_lazy_array():
+    def function(x):
+        x = x.astype("float32") + random.randrange(2)
+        thread = threading.Thread(target=lambda: x[1:].__imul__(x.shape[0]))
+        thread.start(), thread.join()
+        return x * 2
+
+    assert_invisible(lambda: image_dataset().transform_first(function))
+
+
+def test_an_array_minus_its_own_row():
+    def function(x):
+        x = x.astype("float32") + random.randrange(2)
+        before = x.asnumpy()
+        x -= x[0].copy()
+        assert_same(x.asnumpy(), before - before[0])
+        return x
+
+    assert_invisible(lambda: image_dataset().transform_first(function))
+
+
+@pytest.mark.parametrize("mode", [1, 4])
+@pytest.mark.parametrize("sides", [(0, 0, 1, 23), (19, 1, 0, 2), (3, 3, 3, 3)])
+@pytest.mark.parametrize("size", [1, 2, 6])
+def test_borders_wider_than_the_image(size, sides, mode):
+    def function(x):
+        return image.copyMakeBorder(x[:size, :size], *sides, type=mode).asnumpy()
+
+    assert_invisible(lambda: image_dataset().transform_first(function))
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_an_interrupt_at_any_line_leaves_mxnet_as_it_was(seed):
+    """Each run is interrupted one line of batchload's later than the run before."""
+    owners = [mx.base._LIB, mx.nd.register, mx.nd.utils, nd.NDArray, gluon.HybridBlock]
+    kept = []
+
+    def function(index):
+        kept.append(nd.array([index]) * 2)
+        return kept[-1] + 1
+
+    def ours():
+        values = [value for owner in owners for value in list(vars(owner).values())]
+        codes = [getattr(getattr(it, "fget", it), "__code__", None) for it in values]
+        return sum("batchload" in getattr(code, "co_filename", "") for code in codes)
+
+    def interrupt(frame, event, argument):
+        nonlocal lines_left
+        if frame.f_code.co_filename != patches.__file__:
+            return None
+        # Python takes no signal between the end of a `with` block and its lock's release.
+        text = linecache.getline(patches.__file__, frame.f_lineno)
+        lines_left -= event == "line" and not text.lstrip().startswith("with ")
+        if lines_left < 0:
+            lines_left = math.inf
+            raise KeyboardInterrupt
+        return interrupt
+
+    loader = DataLoader(Calls(function, 1), 1, seed=seed)
+    list(loader)
+    before, outer, interrupts = ours(), sys.gettrace(), 0
+    while True:
+        lines_left = 3 * interrupts
+        try:
+            sys.settrace(interrupt)
+            list(loader)
+            break
+        except KeyboardInterrupt:
+            interrupts += 1
+        finally:
+            sys.settrace(outer)
+        assert ours() == before
+    assert interrupts > 100
+    assert {float(np.sum(array.asnumpy())) for array in kept} == {0}
