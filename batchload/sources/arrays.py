@@ -7,12 +7,13 @@ import functools
 import numbers
 import operator
 import zlib
-from typing import Any, Hashable, Sequence
+from typing import Any, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
+from batchload.common import nesting
 from batchload.common.errors import shape_text
 from batchload.sampling.task import Indices
 from batchload.sources.base import INTEGERS, Source, checked_rows, items_at
@@ -58,7 +59,9 @@ class Field:
 
     def is_for_workers(self, are_forked: bool) -> bool:
         """Yes for objects, whose state has to last, and for arrays too large to send."""
-        return len(self) > 0 and not _is_cheap_data(self.values[0], are_forked)
+        return len(self) > 0 and not all(
+            _is_cheap_to_send(leaf, are_forked) for leaf in _leaves(self.values[0])
+        )
 
     def signature(self) -> Hashable:
         """Identifies the present contents. Call it when workers get their copy."""
@@ -68,7 +71,10 @@ class Field:
     def _checksum(self) -> int:
         holds_objects = type(self.values) is list or getattr(self.values, "dtype", None) == "O"
         items = getattr(self.values, "flat", self.values) if holds_objects else ()
-        return hash(tuple(map(id, items)))
+        sums = []
+        if len(self) and any(map(_is_large, _leaves(self.values[0]))):
+            sums = [_checksum_of(leaf) for leaf in _leaves(list(self.values)) if _is_large(leaf)]
+        return hash((*map(id, items), *sums))
 
     def watch(self, guards: Guards) -> int:
         """Guard where the rows lie. Returns the handle of an NDArray, and otherwise 0."""
@@ -93,15 +99,7 @@ class _NumpyField(Field):
         return is_shared and self.values[:1].nbytes >= samples.LARGE_BYTES
 
     def _checksum(self) -> int:
-        """Of large samples, only a grid of values counts. A file's changes reach the workers."""
-        values = arrays.view(self.held)
-        if getattr(values, "mode", "c") not in ("c", None):
-            return hash(values.shape)
-        if values[:1].nbytes >= samples.LARGE_BYTES:
-            points = max(round(_GRID_POINTS ** (1 / (values.ndim - 1))), 1)  # along each axis
-            steps = [-(-size // points) for size in values.shape[1:]]
-            values = values[(slice(None), *(slice(step // 2, None, step) for step in steps))]
-        return hash((values.shape, zlib.crc32(values.tobytes())))
+        return _checksum_of(self.held, has_rows=True)
 
     def watch(self, guards: Guards) -> int:
         guards.equal(operator.attrgetter("shape", "strides", "dtype"), self.values)
@@ -187,11 +185,33 @@ class ArraySource(Source):
         return [ExplainRow(self.name, PER_SAMPLE, note, is_batched=False)]
 
 
-def _is_cheap_data(item: Any, are_forked: bool) -> bool:
-    if type(item) in (tuple, list, dict):
-        parts = item.values() if type(item) is dict else item
-        return all(_is_cheap_data(part, are_forked) for part in parts)
-    if isinstance(item, np.ndarray):
-        is_shared = are_forked or isinstance(item, np.memmap)
-        return not (is_shared and item.nbytes >= samples.LARGE_BYTES)
-    return item is None or isinstance(item, _SINGLE) or arrays.is_mxnet(item)
+def _leaves(item: Any) -> Iterator[Any]:
+    """An object of the user's own class is a leaf, even if it is a tuple or a dict."""
+    return nesting.leaves(
+        item, lambda part: nesting.items_of(part) if type(part) in (tuple, list, dict) else None
+    )
+
+
+def _is_large(leaf: Any) -> bool:
+    """Whether it is a large array in host memory."""
+    if arrays.library_of(leaf) is None or (arrays.is_mxnet(leaf) and not arrays.on_host(leaf)):
+        return False
+    return leaf.size * np.dtype(leaf.dtype).itemsize >= samples.LARGE_BYTES
+
+
+def _is_cheap_to_send(leaf: Any, are_forked: bool) -> bool:
+    if _is_large(leaf):
+        return not (are_forked or isinstance(leaf, np.memmap))
+    return leaf is None or isinstance(leaf, (np.ndarray, *_SINGLE)) or arrays.is_mxnet(leaf)
+
+
+def _checksum_of(array: Any, has_rows: bool = False) -> int:
+    """Of large samples, only a grid of values counts. A file's changes reach the workers anyway."""
+    values = arrays.view(array) if has_rows else arrays.view(array)[None]
+    if getattr(values, "mode", "c") not in ("c", None):
+        return hash(values.shape)
+    if values[:1].nbytes >= samples.LARGE_BYTES:
+        points = max(round(_GRID_POINTS ** (1 / (values.ndim - 1))), 1)  # along each axis
+        steps = [-(-size // points) for size in values.shape[1:]]
+        values = values[(slice(None), *(slice(step // 2, None, step) for step in steps))]
+    return hash((values.shape, zlib.crc32(values.tobytes())))

@@ -14,7 +14,8 @@ from mxnet import gluon, nd
 
 from batchload import transforms as T
 from batchload.execution.processes import open_files
-from tests.execution.support import numbers
+from tests.execution import light
+from tests.execution.support import numbers, shared_bytes
 from tests.helpers import needs_fork, run_python
 
 
@@ -65,6 +66,20 @@ def test_large_samples_are_read_in_the_worker_and_stay_current(load):
     volumes[1, :100, :100] = 20
     with pytest.warns(RuntimeWarning, match="has changed"):
         assert values(loader) == [10, 21]
+
+
+@needs_fork
+@pytest.mark.parametrize("form", [np.array, nd.array])
+def test_large_arrays_in_a_list_are_not_sent_and_stay_current(load, form):
+    photos = [(form(np.zeros((512, 512), np.float32)), label) for label in range(2)]
+    corner = light.opaque(lambda photo, label: photo[:1, :1] + label)
+    before = shared_bytes()
+    loader = load(gluon.data.SimpleDataset(photos).transform(corner), num_workers=1)
+    assert values(loader) == [0, 1]
+    assert shared_bytes() - before < 4 * 512 * 512
+    photos[1][0][:] = 10
+    with pytest.warns(RuntimeWarning, match="has changed"):
+        assert values(loader) == [0, 11]
 
 
 def test_workers_are_named_and_numbered_as_a_pools(load, method):
