@@ -35,15 +35,13 @@ class Survey(NamedTuple):
 
     violation: Violation | None
     tests_identity: bool  # against None, True or False
-    names: frozenset[str]  # of globals, cells and attributes
 
 
 @functools.lru_cache(maxsize=512)
 def survey(code: types.CodeType) -> Survey:
-    violations, names = [], set(code.co_freevars)
+    violations = []
     tests_identity = False
     for part in with_nested(code):
-        names.update(part.co_names)
         if _may_retry_for_ever(part):
             advice = "write `except Exception`"
             violations.append(
@@ -74,7 +72,7 @@ def survey(code: types.CodeType) -> Survey:
                 violations.append(Violation(line, f"uses {name}", ""))
             previous = instruction
     first = min(violations, default=None)
-    return Survey(first, tests_identity, frozenset(names))
+    return Survey(first, tests_identity)
 
 
 def _may_retry_for_ever(code: types.CodeType) -> bool:
