@@ -53,15 +53,22 @@ def _add_costs(section: Section, folder: pathlib.Path, pace: Pace) -> None:
 
 
 def _add_small_files(section: Section, folder: pathlib.Path, pace: Pace) -> None:
-    recipe = transforms.Compose([transforms.ToTensor(), transforms.Normalize(data.MEAN, data.STD)])
-    makers = {"Gluon": gluon.data.DataLoader, "batchload": batchload.DataLoader}
     rows = []
-    for suffix, kind in (("png", "PNGs"), ("jpg", "JPEGs")):
-        dataset = gluon.data.vision.ImageFolderDataset(str(folder / suffix)).transform_first(recipe)
+    for suffix, flag, kind, least in (
+        ("png", 1, "PNGs", 4.2),
+        ("jpg", 1, "JPEGs", 4.2),
+        ("png", 0, "colour PNGs with `flag=0`", 1.5),
+    ):
+        normalize = transforms.Normalize(*((data.MEAN, data.STD) if flag else (0.5, 0.25)))
+        dataset = gluon.data.vision.ImageFolderDataset(str(folder / suffix), flag)
+        dataset = dataset.transform_first(transforms.Compose([transforms.ToTensor(), normalize]))
         loaders = {
             (name, workers): make(dataset, data.BATCH_SIZES["cifar"], True, num_workers=workers)
-            for name, make in makers.items()
-            for workers in (0, 2)
+            for name, make, counts in (
+                ("Gluon", gluon.data.DataLoader, (0, 2)),
+                ("batchload", batchload.DataLoader, (0, 1, 2)),
+            )
+            for workers in counts
         }
         rates = race(
             {key: for_at_least(pace.seconds, epochs_of(each)) for key, each in loaders.items()},
@@ -73,7 +80,10 @@ def _add_small_files(section: Section, folder: pathlib.Path, pace: Pace) -> None
             for (name, workers), rate in rates.items()
         ]
         gain = rates["batchload", 2].median / stock
-        section.targets.append(Target.at_least(f"32 px {kind}, over stock", gain, 4, aim=10))
+        section.targets.append(Target.at_least(f"32 px {kind}, over stock", gain, least, aim=10))
+        if flag:
+            gain = rates["batchload", 2].median / rates["batchload", 1].median
+            section.targets.append(Target.at_least(f"32 px {kind}, 2 threads over 1", gain, 1.3))
     section.parts += [
         "### Uncached folders of small files",
         f"{_THUMBNAILS:,} files of 32×32, cut from the photos, through ToTensor and Normalize. "

@@ -89,7 +89,7 @@ def _add_speed(section: Section, folder: pathlib.Path, jpegs: list[bytes], pace:
         *results.against("Uncached, over stock", _LATER, peers.STOCK, 3.5),
         *results.against("Uncached, over `ImageRecordIter`", _LATER, [peers.RECORD_ITER], 3),
         *results.against("Uncached, over DALI", _LATER, [peers.DALI], 1.15),
-        *results.against("Uncached, over the faster of DALI and FFCV", _LATER, rivals, 1.85, 2.5),
+        *results.against("Uncached, over the faster of DALI and FFCV", _LATER, rivals, 2.3, 2.5),
         Target.at_least("Uncached, 2 threads over 1", gain, 1.7, aim=1.9),
         *results.against("Cached, over stock", _CACHED, peers.STOCK, 15),
     ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchload.bridge import decoder
 from batchload.common.stored import stored
-from batchload.formats import exif, pillow, seeking
+from batchload.formats import exif, pillow
 from batchload.formats.jpeg import Jpeg
 from batchload.formats.png import Png
 from batchload.formats.recordio import DamagedFile
@@ -58,7 +58,7 @@ class Encoded:
     Its `key` is the same in every epoch, and `origin(key)` names it in a warning.
     """
 
-    __slots__ = ("_decoding", "_file", "_origin", "_turn", "data", "key", "shape")
+    __slots__ = ("_decoding", "_origin", "data", "file", "key", "shape", "turn")
     dtype = np.dtype(np.uint8)
 
     def __init__(
@@ -69,7 +69,7 @@ class Encoded:
         origin: Callable[[Any], str] = str,
     ) -> None:
         self.data, self.key, self._decoding, self._origin = data, key, decoding, origin
-        self._file = file = _FORMATS.get(bytes(data[:2]), pillow.Other)(data)
+        self.file = file = _FORMATS.get(bytes(data[:2]), pillow.Other)(data)
         height, width = file.height, file.width
         if not height * width:
             raise DamagedFile(f"the image's header claims a size of {width}×{height}")
@@ -79,8 +79,8 @@ class Encoded:
                 f"{decoding.max_pixels:,}; if that is true, raise max_pixels= of the dataset class "
                 "in batchload.datasets"
             )
-        self._turn = _UPRIGHT.get(_orientation(file, decoding))
-        if self._turn is not None and self._turn.swaps_axes:
+        self.turn = _UPRIGHT.get(_orientation(file, decoding))
+        if self.turn is not None and self.turn.swaps_axes:
             height, width = width, height
         self.shape = height, width, 1 if decoding.is_grey else 3
 
@@ -95,7 +95,7 @@ class Encoded:
     @property
     def equals_mxnets(self) -> bool:
         """MXNet's older libjpeg-turbo enlarges the colours of 4:4:0 files in another way."""
-        return not (type(self._file) is Jpeg and self._file.is_440)
+        return not (type(self.file) is Jpeg and self.file.is_440)
 
     def decode(self) -> np.ndarray:
         pixels = np.empty(self.shape, np.uint8)
@@ -103,8 +103,8 @@ class Encoded:
         return pixels
 
     def decode_into(self, target: np.ndarray) -> None:
-        file = self._file
-        stored = target if self._turn is None else _as_stored(target, (), self._turn)[0]
+        file = self.file
+        stored = target if self.turn is None else as_stored(target, (), self.turn)[0]
         pixels = file.decode(self.shape[2] == 1, target)
         if pixels.shape != stored.shape:
             raise DamagedFile(
@@ -114,24 +114,6 @@ class Encoded:
         stored[...] = pixels  # which NumPy skips if they are there already
         if type(file) is Jpeg and file.doubt is not None:
             _warn_once(self._origin(self.key), file.doubt)
-
-    def crop(self, target: np.ndarray, region: Sequence[int]) -> seeking.Crop | None:
-        """What to seek for, if only a region is needed and seeking pays.
-
-        A region is top, bottom, left and right, without the bottom row and the right column.
-        """
-        if type(self._file) is not Jpeg or len(self._file.data) not in seeking.FILE_BYTES:
-            return None
-        (top, bottom, left, right), (height, width, _) = region, self.shape
-        if not (0 <= top < bottom <= height and 0 <= left < right <= width):
-            top, left = min(max(top, 0), height - 1), min(max(left, 0), width - 1)
-            bottom, right = min(max(bottom, top + 1), height), min(max(right, left + 1), width)
-            region = top, bottom, left, right
-        if (bottom - top) * (right - left) > seeking.LARGEST_PART * height * width:
-            return None
-        if self._turn is not None:
-            target, region = _as_stored(target, region, self._turn)
-        return seeking.Crop(self._file, self.key, target, region)
 
 
 def _orientation(file: Any, decoding: Decoding) -> int:
@@ -149,7 +131,7 @@ def _orientation(file: Any, decoding: Decoding) -> int:
     return orientation if orientation in _UPRIGHT and applies_exif() else exif.UPRIGHT
 
 
-def _as_stored(
+def as_stored(
     upright: np.ndarray, region: Sequence[int], turn: _Turn
 ) -> tuple[np.ndarray, list[int]]:
     """A view of the image, and the region, as they lie in the file."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 import sys
 import zlib
+from typing import Any, Sequence
 
 import numpy as np
 from isal import isal_zlib
@@ -18,78 +20,108 @@ START = b"\x89PNG\r\n\x1a\n"
 
 _CHUNK = struct.Struct(">I4s")
 _HEADER = struct.Struct(">12x4sII5s")
-# By the header's depth, colour type and methods: 8 bits, no palette, not interlaced.
+_HAS_COLOUR, _RGB, _PALETTE = 2, 2, 3
+# By the header's depth, colour type and methods: 8 bits, not interlaced.
 _USUAL_BANDS = {
-    bytes([8, kind, 0, 0, 0]): bands for kind, bands in {0: 1, 4: 2, 2: 3, 6: 4}.items()
+    bytes([8, kind, 0, 0, 0]): bands
+    for kind, bands in {0: 1, 4: 2, _RGB: 3, 6: 4, _PALETTE: 1}.items()
 }
-_HAS_COLOUR = 2
+_COLOUR_SPACE = (b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"cICP")
 
 
 class Png:
     def __init__(self, data: bytes | memoryview) -> None:
         if len(data) < _HEADER.size:
             raise DamagedFile("the PNG is truncated: its header is incomplete")
-        name, self.width, self.height, self._kind = _HEADER.unpack_from(data)
+        self.header = bytes(data[: _HEADER.size])
+        name, self.width, self.height, self.kind = _HEADER.unpack(self.header)
         if name != b"IHDR":
             raise DamagedFile("the PNG is damaged: it does not begin with its header")
-        self._data = data
+        self.data = data
 
     def exif(self) -> list[bytes]:
-        return [bytes(chunk[8:-4]) for name, chunk in self._chunks() if name == b"eXIf"]
+        return [bytes(chunk[8:-4]) for name, chunk in self.chunks() if name == b"eXIf"]
 
     def decode(self, is_grey: bool, buffer: np.ndarray) -> np.ndarray:
-        pixels = self._decode_usual(buffer)
-        if pixels is None:
-            # Pillow refuses a file for a flaw in an optional chunk, and libpng does not.
-            needed = [chunk for name, chunk in self._chunks() if not name[:1].islower()]
-            pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
-        if is_grey and self._kind[1] & _HAS_COLOUR:
-            # libpng's grey depends on gamma and depth, in ways that only libpng repeats.
-            return decoder.decode(self._data, is_grey)
-        if pixels.shape[2] == buffer.shape[2]:
-            return pixels
-        return (
-            pixels[..., :3] if pixels.shape[2] == 4 else pixels[..., :1].repeat(buffer.shape[2], 2)
-        )
+        if self.kind in _USUAL_BANDS and (filtered := self.inflate()) is not None:
+            stack = _pixels([self], filtered, is_grey, buffer[None])
+            if stack is not None:
+                return stack[0]
+        # Pillow refuses a file for a flaw in an optional chunk, and libpng does not.
+        needed = [chunk for name, chunk in self.chunks() if not name[:1].islower()]
+        pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
+        return decoder.decode(self.data, True) if is_grey and self.kind[1] & _HAS_COLOUR else pixels
 
-    def _decode_usual(self, buffer: np.ndarray) -> np.ndarray | None:
-        bands = _USUAL_BANDS.get(self._kind)
-        if bands is None:
-            return None
-        deflated = b"".join([chunk[8:-4] for name, chunk in self._chunks() if name == b"IDAT"])
-        stream, size = isal_zlib.decompressobj(), self.height * (self.width * bands + 1)
+    def colour_space(self) -> bytes:
+        """The chunks that describe it. They count only before the palette and the pixels."""
+        early = itertools.takewhile(lambda each: each[0] not in (b"PLTE", b"IDAT"), self.chunks())
+        return b"".join([chunk for name, chunk in early if name in _COLOUR_SPACE])
+
+    @property
+    def filtered_bytes(self) -> int:
+        return self.height * (self.width * _USUAL_BANDS[self.kind] + 1)
+
+    def inflate(self) -> bytes | None:
+        deflated = b"".join([chunk[8:-4] for name, chunk in self.chunks() if name == b"IDAT"])
+        stream, size = isal_zlib.decompressobj(), self.filtered_bytes
         try:
             filtered = stream.decompress(deflated, size + 1)
         except isal_zlib.error:  # type: ignore[misc]
             return None
         if len(filtered) < size:  # Pillow would fill the rest with black
             raise DamagedFile("the PNG is truncated or damaged: some of its rows are missing")
-        if len(filtered) > size or not stream.eof:  # the stream's checksum comes at its end
-            return None
-        shape = self.height, self.width, bands
-        pixels = buffer if buffer.shape == shape else np.empty(shape, np.uint8)
-        return pixels if _unfilter(filtered, pixels) else None
+        return filtered if len(filtered) == size and stream.eof else None  # its checksum is last
 
-    def _chunks(self) -> list[tuple[bytes, bytes | memoryview]]:
-        data, chunks, start, name = self._data, [], len(START), b""
+    def chunks(self) -> list[tuple[bytes, bytes | memoryview]]:
+        data, chunks, start, name = self.data, [], len(START), b""
         try:
             while name != b"IEND":
                 length, name = _CHUNK.unpack_from(data, start)
-                chunks.append((name, data[start : start + 12 + length]))
-                start += 12 + length
+                chunks.append((name, data[start : (start := start + 12 + length)]))
         except struct.error:
             raise DamagedFile("the PNG is truncated or damaged: its end is missing") from None
         return chunks
 
 
-def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
-    """Fill `pixels` from the inflated rows. False if a row names a filter that does not exist."""
+def decode_alike(files: Sequence[Png], is_grey: bool) -> np.ndarray | None:
+    """A stack of files with one header, or None if any of them has to be decoded alone."""
+    from batchload.kernels import png  # here, since it loads Numba
+
+    if files[0].kind not in _USUAL_BANDS:
+        return None
+    filtered = png.inflate([file.data for file in files], files[0].filtered_bytes)
+    return None if filtered is None else _pixels(files, filtered.data, is_grey)
+
+
+def _pixels(
+    files: Sequence[Png], filtered: bytes | memoryview, is_grey: bool, buffer: Any = None
+) -> np.ndarray | None:
+    first = files[0]
+    shape = len(files), first.height, first.width, _USUAL_BANDS[first.kind]
+    stack = buffer if buffer is not None and buffer.shape == shape else np.empty(shape, np.uint8)
+    if not _unfilter(filtered, stack):
+        return None
+    if first.kind[1] == _PALETTE:
+        indices, stack = stack[..., 0], np.empty((*shape[:3], 3), np.uint8)
+        for file, image, target in zip(files, indices, stack):
+            chunk = bytes(dict(file.chunks()).get(b"PLTE", b""))
+            colours = len(chunk) // 3 - 4
+            if chunk != _chunk(b"PLTE", chunk[8:][: 3 * colours]) or image.max() >= colours:
+                return None
+            np.ndarray((colours, 3), np.uint8, chunk, 8).take(image, 0, target, "clip")
+    if not first.kind[1] & _HAS_COLOUR:
+        return stack[..., :1] if is_grey else stack[..., :1].repeat(3, axis=3)
+    return _grey(files, stack[..., :3]) if is_grey else stack[..., :3]
+
+
+def _unfilter(filtered: bytes | memoryview, pixels: np.ndarray) -> bool:
+    """Fill a stack from the inflated rows. False if a row names a filter that does not exist."""
     if "numba" in sys.modules:
         from batchload.kernels import png
 
-        return bool(png.unfilter()(filtered, pixels))
+        return bool(png.unfilter()(np.frombuffer(filtered, np.uint8), pixels))
     # Pillow is slower than our kernel, but loading Numba would cost each worker 100 MB.
-    height, width, bands = pixels.shape
+    _, height, width, bands = pixels.shape
     mode = ("L", "LA", "RGB", "RGBA")[bands - 1]
     try:
         image = Image.frombytes(mode, (width, height), zlib.compress(filtered, 0), "zip", mode)
@@ -97,3 +129,28 @@ def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
         return False
     pixels[...] = np.atleast_3d(np.asarray(image))
     return True
+
+
+def _grey(files: Sequence[Png], stack: np.ndarray) -> np.ndarray:
+    """libpng's grey depends on the colour space, in ways that only libpng repeats.
+
+    So MXNet gets all images of one colour space as one tall PNG, which is not compressed.
+    """
+    groups: dict[bytes, list[int]] = {}
+    for row, file in enumerate(files):
+        groups.setdefault(file.colour_space(), []).append(row)
+    _, height, width, _ = stack.shape
+    grey = np.empty((len(stack), height, width, 1), np.uint8)
+    for space, rows in groups.items():
+        lines = np.zeros((len(rows) * height, 1 + 3 * width), np.uint8)  # each with filter 0
+        lines[:, 1:] = stack[rows].reshape(len(lines), -1)
+        header = struct.pack(">IIBB3x", width, len(lines), 8, _RGB)
+        pixels = _chunk(b"IDAT", zlib.compress(lines.data, 0))
+        tall = b"".join([START, _chunk(b"IHDR", header), space, pixels, _chunk(b"IEND", b"")])
+        grey[rows] = decoder.decode(tall, True).reshape(-1, height, width, 1)
+    return grey
+
+
+def _chunk(name: bytes, body: bytes) -> bytes:
+    checksum = isal_zlib.crc32(body, isal_zlib.crc32(name))
+    return b"".join([_CHUNK.pack(len(body), name), body, checksum.to_bytes(4, "big")])

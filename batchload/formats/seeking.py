@@ -1,35 +1,22 @@
-"""Decode only the part of a JPEG that a crop shows, and remember how to find it the next time."""
+"""Decode only the parts of JPEGs that crops show, and remember how to find them the next time."""
 
 from __future__ import annotations
 
-import functools
 import threading
-from typing import Callable, Hashable, NamedTuple, Sequence
+from typing import Hashable, Sequence
 
 import numpy as np
-import simplejpeg
 
 from batchload.common.scratch import Scratch
 from batchload.formats.jpeg import Jpeg
 
-_MOST_FILE_BYTES = 1 << 25  # as far as an entry's position reaches
-# With less to leave out than this, decoding all of a file is as quick.
-FILE_BYTES, LARGEST_PART = range(8000, _MOST_FILE_BYTES), 0.85
+# A smaller file is as quickly decoded whole, and an entry's position reaches no further.
+_FEWEST_FILE_BYTES, _MOST_FILE_BYTES = 8000, 1 << 25
 _SHARE_OF_FILE = 0.028
 _OVERHEAD_BYTES = 140  # of a file in the dictionary
 _FEWEST_BYTES = 400  # for a file: below that, fewer files get entries
 
-# Fills at least its crop's region. False if the file has to be decoded whole, to say what is wrong.
-Job = Callable[[], bool]
-
 _scratch = Scratch()
-
-
-class Crop(NamedTuple):
-    jpeg: Jpeg
-    key: Hashable
-    target: np.ndarray  # for the whole image
-    region: Sequence[int]  # within it: top, bottom, left and right
 
 
 class SeekIndex:
@@ -48,56 +35,51 @@ class SeekIndex:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def prepare(self, crops: Sequence[Crop | None]) -> list[Job | None]:
-        """A job for each crop, good until this thread's next call."""
-        wanted = [crop for crop in crops if crop is not None]
-        if not wanted:
-            return [None] * len(crops)
-        from batchload.kernels import jpeg_splice  # here, since it loads Numba
+    def decode(
+        self,
+        jpegs: Sequence[Jpeg],
+        keys: Sequence[Hashable],
+        shapes: np.ndarray,
+        regions: np.ndarray,
+        starts: np.ndarray,
+        memory: np.ndarray,
+    ) -> np.ndarray:
+        """Fill at least each region of the image that starts there in `memory`, as it is stored.
 
-        sizes = [len(crop.jpeg.data) for crop in wanted]
-        state, stream, entries, buffer, out = _scratch.arrays(
-            jpeg_splice.STATE.itemsize,
-            jpeg_splice.stream_bytes(max(sizes)),
-            max(sizes),
-            max(crop.target.size for crop in wanted),
-            sum(map(jpeg_splice.out_bytes, sizes)),
-        )
-        memory, splice = (state.view(jpeg_splice.STATE), stream, entries), jpeg_splice.splice()
-        # With no room left, entries serve only this once, and may as well be close together.
-        share = self._share if self.size + self._share <= self.budget else max(sizes)
+        False for a file that has to be decoded whole, if only to say what is wrong.
+        """
+        from batchload.kernels import jpeg_scan  # here, since it loads Numba
 
-        def job(crop: Crop) -> Job:
-            nonlocal out
-            data, known = np.frombuffer(crop.jpeg.data, np.uint8), self._entries.get(crop.key, b"")
-            room = int(min(len(data) * _SHARE_OF_FILE, share) - _OVERHEAD_BYTES)
-            most = room // jpeg_splice.ENTRY_BYTES
-            fresh, length, top, bottom, left, right = splice(
-                data, known, most, *crop.region, *memory, out
-            )
-            if not length:
-                return functools.partial(self._decode_unusual, crop, entries[:fresh].tobytes())
+        files = [jpeg.data for jpeg in jpegs]
+        sizes = np.fromiter(map(len, files), np.int64, len(files))
+        jobs = np.zeros(len(files), jpeg_scan.JOB)
+        jobs["size"], jobs["target"], jobs["shape"] = sizes, starts, shapes
+        jobs["region"][:, 1::2] = shapes[:, :2]
+        seeks = (jobs["region"] != regions).any(axis=1)
+        seeks &= (sizes >= _FEWEST_FILE_BYTES) & (sizes < _MOST_FILE_BYTES)
+        rows = np.flatnonzero(seeks).tolist()
+        known = [self._entries.get(keys[row], b"") for row in rows]
+        rooms = [max(self._room(len(files[row])), len(each)) for row, each in zip(rows, known)]
+        entries = np.frombuffer(bytearray().join(map(bytes.ljust, known, rooms)), np.uint8)
+        if rows:
+            jobs["region"][seeks], jobs["room"][seeks] = regions[seeks], rooms
+            jobs["known"][seeks] = list(map(len, known))
+        jpeg_scan.decode(b"".join(files), jobs, entries, memory, _scratch)
+
+        is_done, start = jobs["is_done"] != 0, 0
+        for row, room, length in zip(rows, rooms, jobs["fresh"][seeks].tolist()):
+            fresh, start = entries[start : start + length].tobytes(), start + room
+            if not is_done[row]:
+                target = memory[starts[row] :][: shapes[row].prod()].reshape(shapes[row])
+                if not _decode_unusual(jpegs[row], target, None if fresh else regions[row, 1]):
+                    continue
+                is_done[row] = jpegs[row].doubt is None
             if fresh:
-                self._keep(crop.key, entries[:fresh].tobytes())
-            file, out = out[:length], out[length:]
-            colours = "GRAY" if crop.target.shape[2] == 1 else "RGB"
-            return functools.partial(
-                _decode, file, colours, buffer, crop.target[top:bottom, left:right]
-            )
+                self._keep(keys[row], fresh)
+        return is_done
 
-        return [crop and job(crop) for crop in crops]
-
-    def _decode_unusual(self, crop: Crop, new_checksum: bytes) -> bool:
-        jpeg, key, target, (_, bottom, _, _) = crop
-        is_grey = target.shape[2] == 1
-        try:
-            rows = jpeg.decode(is_grey) if new_checksum else jpeg.decode_down_to(bottom, is_grey)
-        except OSError:
-            return False
-        target[: len(rows)] = rows
-        if new_checksum:
-            self._keep(key, new_checksum)
-        return jpeg.doubt is None
+    def _room(self, file_bytes: int) -> int:
+        return int(min(file_bytes * _SHARE_OF_FILE, self._share)) - _OVERHEAD_BYTES
 
     def _keep(self, key: Hashable, entries: bytes) -> None:
         with self._lock:
@@ -108,9 +90,12 @@ class SeekIndex:
                 self._entries[key] = entries
 
 
-def _decode(file: np.ndarray, colours: str, buffer: np.ndarray, place: np.ndarray) -> bool:
+def _decode_unusual(jpeg: Jpeg, target: np.ndarray, bottom: int | None) -> bool:
+    """With libjpeg. A `bottom` is for a file that is known to be sound."""
+    is_grey = target.shape[2] == 1
     try:
-        place[...] = simplejpeg.decode_jpeg(file, colours, buffer=buffer)
-    except ValueError:  # something odd in the header
+        rows = jpeg.decode(is_grey) if bottom is None else jpeg.decode_down_to(int(bottom), is_grey)
+    except OSError:
         return False
+    target[: len(rows)] = rows
     return True

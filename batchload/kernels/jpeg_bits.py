@@ -1,4 +1,4 @@
-"""Read and write the bits of a JPEG scan.
+"""Read the bits of a JPEG scan.
 
 In a file, each byte 0xFF of a scan is followed by a 0, which tells it from a marker. A `stream` is
 a scan without those zeros, and a `position` counts its bits.
@@ -6,7 +6,7 @@ a scan without those zeros, and a `position` counts its bits.
 
 from __future__ import annotations
 
-from typing import Any, Tuple
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -17,9 +17,6 @@ from batchload.kernels.intrinsics import element_pointer, intrinsic
 
 int64: Any = numba.int64  # as conversions, which their annotations do not allow for
 uint64: Any = numba.uint64
-
-# The next byte of the output, and the bits that wait for it: fewer than 8, and how many.
-Writer = Tuple[int, int, int]
 
 _ONES, _HIGH_BITS = 0x0101010101010101, 0x8080808080808080
 _MIXER = 0x9E3779B97F4A7C15
@@ -115,37 +112,3 @@ def unstuff(data: Any, at: int, stream: Any, length: int) -> tuple[int, int]:
         stream[length] = byte
         at, length = at + 1 + (byte == 0xFF), length + 1
     return at, length
-
-
-@helper
-def put(out: Any, writer: Writer, value: int, count: int) -> Writer:
-    at, bits, waiting = writer
-    bits, waiting = bits << count | value, waiting + count
-    while waiting >= 8:
-        waiting -= 8
-        byte = bits >> waiting & 0xFF
-        out[uint64(at)], out[uint64(at + 1)] = byte, 0
-        at += 1 + (byte == 0xFF)
-    return at, bits & ((1 << waiting) - 1), waiting
-
-
-@helper
-def copy(out: Any, writer: Writer, stream: Any, position: int, end: int) -> Writer:
-    """Append the stream's bits from `position` to `end`, which may take twice their room."""
-    keep_apart()
-    while position < end:
-        count = min(end - position, 8 - writer[2])
-        writer = put(out, writer, int64(peek(stream, position) >> uint64(64 - count)), count)
-        position += count
-        at = writer[0]
-        while position + 56 <= end:  # the output is now at the edge of a byte
-            word = _reversed_bytes(peek(stream, position) >> uint64(8) << uint64(8))
-            store_word(out, at, word)
-            plain = _first_ff(word)
-            if plain == 8:
-                at, position = at + 7, position + 56
-            else:
-                out[uint64(at + plain + 1)] = 0
-                at, position = at + plain + 2, position + 8 * (plain + 1)
-        writer = at, writer[1], writer[2]
-    return writer

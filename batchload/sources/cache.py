@@ -39,7 +39,7 @@ class ImageCache:
         self._free = np.empty(0, np.uint8)  # the rest of the last block
         self._lock = threading.Lock()
 
-    def has_room(self, size: int) -> bool:
+    def has_room(self, size: Any) -> Any:
         return size + _BYTES_PER_ENTRY <= self._unspent
 
     def labels(self, rows: np.ndarray) -> list[Any]:

@@ -17,8 +17,9 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.common.scratch import Scratch
 from batchload.common.shapes import Pixels, Run, Size
+from batchload.formats import batch_decoding
 from batchload.formats.decoding import Encoded
-from batchload.formats.seeking import Crop, Job, SeekIndex
+from batchload.formats.seeking import SeekIndex
 from batchload.fusion.chain import UINT8, Chain
 from batchload.sources.cache import ImageCache, view_of
 from batchload.sources.photo_reader import PhotoReader
@@ -30,6 +31,7 @@ from batchload.steps.kernel_pass import run_program
 
 # Photos are decoded several at a time, but few enough to stay in the processor's cache.
 _RUN_BYTES = 4 << 20
+_EVERYTHING = 0, 2**31 - 1, 0, 2**31 - 1
 
 _scratch = Scratch()
 
@@ -84,7 +86,7 @@ class Photos(Column):
             return run_program(Chain(pixels.shape, UINT8).finish(), pixels, self.library)
         ends = self._shapes.prod(axis=1, dtype=np.int64).cumsum()
         memory = np.empty(ends[-1], UINT8)
-        ((_, _, decode),) = self._load(np.tile([0, 2**31 - 1], (len(self), 2)), memory)
+        ((_, _, decode),) = self._load(np.tile(_EVERYTHING, (len(self), 1)), memory)
         assert decode is not None
         decode()
         return Items(list(map(np.reshape, np.split(memory, ends[:-1]), self._shapes)), self.library)
@@ -121,43 +123,40 @@ class Photos(Column):
         return Photos(images, self._decoder, self._shapes[rows], self._addresses[rows], self._owner)
 
     def _load(self, regions: np.ndarray, memory: np.ndarray | None = None) -> list[Run]:
-        """All that can be is done beforehand, for the whole batch. Python that runs between two
-        decodes finds the processor's caches cold, and holds the GIL five times as long.
-        """
-        seek_index, cache, _ = self._decoder
-        images, addresses = self._images or (), self._addresses.copy()
-        room = _RUN_BYTES if memory is None else len(memory)  # given memory has room for all
-        if memory is None:
-            sizes = (math.prod(image.shape) for image in images if image is not None)
-            (memory,) = _scratch.arrays(room + max(sizes, default=0))
-        base, used, edges = memory.ctypes.data, 0, [0]
-        target: np.ndarray
-        targets: list[Any] = [None] * len(images)
-        crops: list[Crop | None] = [None] * len(images)
-        for row, (image, region) in enumerate(zip(images, regions.tolist())):
-            if image is None:
-                continue
-            if used >= room:  # the next run uses the same memory
-                edges.append(row)
-                used = 0
-            target = targets[row] = np.ndarray(image.shape, UINT8, memory, used)
-            addresses[row], used = base + used, used + target.size
-            if cache is None or not cache.has_room(target.size):
-                crops[row] = image.crop(target, region)
-        work = list(zip(images, targets, seek_index.prepare(crops)))
+        """Given `memory`, which has room for all, there is one run."""
+        is_encoded = np.array([image is not None for image in self._images or ()])
+        sizes = self._shapes.prod(axis=1, dtype=np.int64) * is_encoded
+        starts, edges = sizes.cumsum() - sizes, [0, len(self)]
+        if memory is None:  # each run uses the same
+            runs, starts = np.divmod(starts, _RUN_BYTES)
+            edges[1:1] = (np.flatnonzero(np.diff(runs)) + 1).tolist()
+            (memory,) = _scratch.arrays(int((starts + sizes).max()))
+        addresses = np.where(is_encoded, starts + memory.ctypes.data, self._addresses)
+        decode = functools.partial(self._decode, regions, starts, memory)
         return [
-            Run(start, addresses[start:end], functools.partial(self._decode, work[start:end]))
-            for start, end in zip(edges, [*edges[1:], len(self)])
+            Run(start, addresses[start:end], functools.partial(decode, slice(start, end)))
+            for start, end in zip(edges, edges[1:])
         ]
 
-    def _decode(self, work: list[tuple[Encoded | None, np.ndarray, Job | None]]) -> None:
-        for image, target, job in work:
-            if image is None or (job is not None and job()):
+    def _decode(
+        self, regions: np.ndarray, starts: np.ndarray, memory: np.ndarray, run: slice
+    ) -> None:
+        seek_index, cache, fail = self._decoder
+        images, shapes = (self._images or ())[run], self._shapes[run]
+        regions, starts = regions[run], starts[run]
+        is_kept = np.zeros(len(images), bool)
+        if cache is not None:
+            is_kept[:] = cache.has_room(shapes.prod(axis=1, dtype=np.int64))
+            regions = np.where(is_kept[:, None], _EVERYTHING, regions)
+        is_done = batch_decoding.decode(images, shapes, regions, starts, memory, seek_index)
+        for row in np.flatnonzero(is_kept | ~is_done).tolist():
+            if (image := images[row]) is None:
                 continue
-            _, cache, fail = self._decoder
+            target: np.ndarray = np.ndarray(image.shape, UINT8, memory, starts[row])
             try:
-                image.decode_into(target)
-                if cache is not None:
+                if not is_done[row]:
+                    image.decode_into(target)
+                if cache is not None and is_kept[row]:
                     cache.keep(image.key, target)
             except OSError as error:
                 fail(image, error)  # if it is to be skipped, the kernels still visit its row

@@ -9,6 +9,9 @@ import numpy as np
 from mxnet import recordio
 from PIL import Image
 
+from batchload.formats import batch_decoding
+from batchload.formats.seeking import SeekIndex
+
 MAGIC = bytes.fromhex("0a23d7ce")
 
 
@@ -145,3 +148,14 @@ def write_records(root, images, labels=None):
 
 def jpegs(count=8, **options):
     return [encoded(picture(60 + 13 * i, 150 - 9 * i, seed=i), **options) for i in range(count)]
+
+
+def decoded_together(images, regions=None, index=None, fill=0):
+    """The pixels of each `Encoded`, and whether the batch's decoder took it."""
+    shapes = np.array([image.shape for image in images])
+    regions = np.array(regions or [[0, 2**20, 0, 2**20]] * len(images))
+    ends = shapes.prod(axis=1).cumsum()
+    memory, starts = np.full(ends[-1], fill, np.uint8), np.append(0, ends[:-1])
+    index = SeekIndex(1, 0) if index is None else index
+    is_done = batch_decoding.decode(images, shapes, regions, starts, memory, index)
+    return list(map(np.reshape, np.split(memory, ends[:-1]), shapes)), is_done.tolist()

@@ -17,8 +17,15 @@ from batchload import transforms as T
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.formats.recordio import DamagedFile
 from batchload.formats.seeking import SeekIndex
-from batchload.kernels import jpeg_splice
-from tests.formats.files import encoded, oriented, picture, resampled, write_folder
+from batchload.kernels import jpeg_scan
+from tests.formats.files import (
+    decoded_together,
+    encoded,
+    oriented,
+    picture,
+    resampled,
+    write_folder,
+)
 from tests.helpers import assert_same, epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It is loaded as Gluon loads it")
@@ -35,9 +42,10 @@ def regions(draw, height, width):
 
 
 def decoded(image, region, index):
-    pixels = np.full(image.shape, UNTOUCHED, np.uint8)
-    (job,) = [None] if index is None else index.prepare([image.crop(pixels, region)])
-    if job is None or not job():
+    if index is None:
+        return image.decode()
+    (pixels,), (is_done,) = decoded_together([image], [region], index, UNTOUCHED)
+    if not is_done:
         image.decode_into(pixels)
     return pixels
 
@@ -91,7 +99,7 @@ def test_a_photo_that_is_turned_upright(turn, data):
     assert_regions_are_right(oriented(turn, jfif=False) + TRAILER, Decoding(), data.draw)
 
 
-def test_an_optimised_table_that_lacks_the_new_difference():
+def test_a_crop_far_from_the_first_dc_value():
     ramp = Image.fromarray(np.tile(np.linspace(128, 255, 800).astype(np.uint8), (32, 1)))
     image = Encoded(encoded(ramp, quality=100, optimize=True) + TRAILER, Decoding())
     part = decoded(image, [8, 24, 720, 800], SeekIndex(1, 10**6))
@@ -102,8 +110,8 @@ def test_an_optimised_table_that_lacks_the_new_difference():
 @pytest.mark.parametrize(
     ("options", "first", "later"),
     [
-        ({"subsampling": 0}, (64, 96, 96, 120), (64, 96, 96, 120)),
-        ({"subsampling": 2, "restart_marker_blocks": 4}, (64, 96, 96, 128), (64, 96, 96, 128)),
+        ({"subsampling": 0}, (70, 90, 100, 120), (70, 90, 100, 120)),
+        ({"subsampling": 2, "restart_marker_blocks": 4}, (70, 90, 100, 120), (70, 90, 100, 120)),
         ({"progressive": True}, (0, 200, 0, 240), (0, 144, 0, 240)),
     ],
 )
@@ -193,16 +201,22 @@ def test_any_bytes_give_the_pixels_of_a_whole_decode_or_its_error(seed):
             assert outcome(data, region, index) == outcome(data, region, None)
 
 
-def spliced(data, known, region):
-    """With no more memory than the kernel is promised."""
-    sizes = jpeg_splice.stream_bytes(len(data)), 12 * 8, jpeg_splice.out_bytes(len(data))
-    stream, entries, out = (np.full(size, 255, np.uint8) for size in sizes)
-    state = np.full(jpeg_splice.STATE.itemsize, 255, np.uint8).view(jpeg_splice.STATE)
-    fresh, length, *_ = jpeg_splice.splice()(
-        np.frombuffer(data, np.uint8), known, 12, *region, state, stream, entries, out
-    )
-    assert 0 <= length <= len(out)
-    return length, entries[:fresh].tobytes()
+class Exact:
+    """No more memory than the kernel is promised, and of no helpful value."""
+
+    def arrays(self, *sizes):
+        return [np.full(size, 255, np.uint8) for size in sizes]
+
+
+def sought(data, known, region):
+    """Whether the kernel decoded it, and the entries to keep."""
+    jobs = np.zeros(1, jpeg_scan.JOB)
+    jobs["size"], jobs["shape"], jobs["region"] = len(data), (40, 56, 3), region
+    jobs["room"], jobs["known"], jobs["target"] = 96, len(known), 64
+    entries, memory = np.frombuffer(bytearray(known.ljust(96)), np.uint8), np.zeros(6848, np.uint8)
+    jpeg_scan.decode(data, jobs, entries, memory, Exact())
+    assert not memory[:64].any() and not memory[-64:].any()
+    return jobs["is_done"][0], entries[: jobs["fresh"][0]].tobytes()
 
 
 @settings(max_examples=60)
@@ -211,11 +225,14 @@ def test_the_kernel_stays_in_its_memory_whatever_the_file_and_the_entries(seed):
     rng = np.random.RandomState(seed)
     for _ in range(50):
         data = mangled(rng).ljust(8) if rng.rand() < 0.5 else SEEDS[rng.randint(len(SEEDS))]
-        _, entries = spliced(data, b"", [0, 1, 0, 1])
+        is_done, entries = sought(data, b"", [0, 1, 0, 1])
+        assert is_done or data not in SEEDS
         entries = bytearray(entries)
         for at in rng.randint(8, len(entries), 3) if len(entries) > 8 else ():
             entries[at] = rng.randint(256)
-        spliced(data, bytes(entries), np.sort(rng.randint(0, 40, (2, 2))).ravel().tolist())
+        sought(
+            data, bytes(entries), np.sort(rng.randint(0, 40, (2, 2))).ravel() + np.tile([0, 1], 2)
+        )
 
 
 @pytest.mark.parametrize("subsampling", [0, 1, 2])

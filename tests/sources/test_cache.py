@@ -6,6 +6,7 @@ from mxnet.gluon.data import vision
 
 from batchload import DataLoader
 from batchload import transforms as T
+from batchload.formats import batch_decoding
 from batchload.formats.decoding import Encoded
 from tests.formats.files import encoded, jpegs, picture, write_folder, write_records
 from tests.helpers import assert_same, epochs
@@ -13,8 +14,14 @@ from tests.helpers import assert_same, epochs
 
 @pytest.fixture
 def decodes(monkeypatch):
-    calls, decode = [], Encoded.decode_into
-    monkeypatch.setattr(Encoded, "decode_into", lambda *args: calls.append(1) or decode(*args))
+    calls, together, alone = [], batch_decoding.decode, Encoded.decode
+
+    def counting(images, *args):
+        calls.extend(image for image in images if image is not None)
+        return together(images, *args)
+
+    monkeypatch.setattr(batch_decoding, "decode", counting)
+    monkeypatch.setattr(Encoded, "decode", lambda image: calls.append(image) or alone(image))
     return calls
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from batchload import DataLoader, datasets, transform_batch
 from batchload import transforms as T
+from batchload.formats import batch_decoding
 from tests.formats.files import COMPARABLE
 from tests.helpers import assert_same, random_images
 from tests.transforms.support import CASES, RandomInvert, dataset_of, load, nd, seeded
@@ -66,17 +67,15 @@ def test_masks_and_boxes_get_a_view_too():
 
 
 def test_a_photo_is_decoded_once(tmp_path, monkeypatch):
-    import simplejpeg
-
     (tmp_path / "a").mkdir()
     for number, image in enumerate(IMAGES):
         Image.fromarray(image[: 10 + number % 4]).save(
             tmp_path / "a" / f"{number}.jpg", **COMPARABLE
         )
     dataset = datasets.ImageFolderDataset(tmp_path).transform_batch(T.Views([CROP] * 3))
-    loader, decode, calls = DataLoader(dataset, 4), simplejpeg.decode_jpeg, []
+    loader, decode, calls = DataLoader(dataset, 4), batch_decoding.decode, []
     monkeypatch.setattr(
-        simplejpeg, "decode_jpeg", lambda *args, **kw: calls.append(1) or decode(*args, **kw)
+        batch_decoding, "decode", lambda files, *rest: calls.extend(files) or decode(files, *rest)
     )
     assert [len(batch) for batch in loader] == [4] * 3 and len(calls) == 12
 

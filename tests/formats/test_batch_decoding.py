@@ -1,0 +1,151 @@
+"""A batch's JPEGs get libjpeg's pixels, and its PNGs MXNet's. `make test-bounds` runs this too."""
+
+import os
+import struct
+
+import mxnet as mx
+import numpy as np
+import pytest
+import simplejpeg
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mxnet import gluon
+from mxnet.gluon.data import vision
+from PIL import Image, ImageCms
+
+from batchload import DataLoader
+from batchload.formats.decoding import Decoding, Encoded
+from tests.formats.files import (
+    chunk,
+    decoded_together,
+    encoded,
+    picture,
+    resampled,
+    write_folder,
+)
+from tests.helpers import assert_same, epochs
+
+
+def noise(height, width, seed=0):
+    return Image.fromarray(np.random.RandomState(seed).randint(0, 256, (height, width, 3), "u1"))
+
+
+def assert_libjpegs(files, is_grey=False):
+    """Returns which of them our kernel decoded."""
+    images, are_done = decoded_together([Encoded(file, Decoding(is_grey)) for file in files])
+    for file, pixels, is_done in zip(files, images, are_done):
+        if is_done:
+            assert_same(pixels, simplejpeg.decode_jpeg(file, "GRAY" if is_grey else "RGB"))
+    return are_done
+
+
+@st.composite
+def plain_jpegs(draw):
+    image = draw(st.sampled_from([picture, noise]))(
+        draw(st.integers(1, 70)), draw(st.integers(5, 70)), draw(st.integers(0, 9))
+    )
+    if draw(st.booleans()):  # the strongest edges, whose ringing has to be clamped
+        image = image.point(lambda level: 255 * (level > 127))
+    return encoded(
+        image.convert(draw(st.sampled_from(["RGB", "RGB", "L"]))),
+        quality=draw(st.sampled_from([1, 30, 75, 95, 100])),
+        subsampling=draw(st.integers(0, 2)),
+        optimize=draw(st.booleans()),
+        restart_marker_blocks=draw(st.sampled_from([0, 0, 1, 3])),
+    )
+
+
+@settings(max_examples=150)
+@given(st.lists(plain_jpegs(), min_size=1, max_size=5), st.booleans())
+def test_plain_jpegs_get_libjpegs_pixels(files, is_grey):
+    assert all(assert_libjpegs(files, is_grey))
+
+
+def test_colours_of_every_second_row():
+    assert assert_libjpegs([resampled([0x12, 0x11, 0x11], 5, 4)]) == [True]
+
+
+def test_other_jpegs_are_left_to_libjpeg_and_spoil_no_neighbour():
+    plain = encoded(noise(16, 16), quality=100)
+    steps = plain.index(b"\xff\xdb") + 5
+    adobe = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"  # which says RGB
+    others = [
+        encoded(noise(16, 4)),
+        encoded(noise(16, 16), progressive=True),
+        encoded(noise(16, 16).convert("CMYK")),
+        plain[:2] + adobe + plain[20:],
+        plain[:steps] + b"\xff" * 64 + plain[steps + 64 :],  # it overflows libjpeg's lanes
+        plain[:-40] + plain[-2:],
+    ]
+    files = [file for other in others for file in (other, plain)]
+    assert assert_libjpegs(files) == [False, True] * len(others)
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 255), st.integers(0, 9))
+def test_coefficients_near_the_limit(step, seed):
+    data = encoded(noise(8, 8, seed), quality=100)
+    at = data.index(b"\xff\xdb") + 5
+    (is_done,) = assert_libjpegs([data[:at] + bytes([step]) * 64 + data[at + 64 :]])
+    assert is_done or step > 4
+
+
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+PRIMARIES = struct.pack(">8I", 31270, 32900, 64000, 33000, 21000, 71000, 15000, 6000)
+COLOUR_SPACES = [
+    b"",
+    chunk(b"gAMA", struct.pack(">I", 45455)),
+    chunk(b"gAMA", struct.pack(">I", 70000)) + chunk(b"cHRM", PRIMARIES),
+    chunk(b"sRGB", b"\0"),
+    chunk(b"sBIT", b"\5\5\5") + chunk(b"gAMA", struct.pack(">I", 45455)),
+    chunk(b"gAMA", struct.pack(">I", 45455))[:-4] + bytes(4),
+]
+
+
+@pytest.mark.parametrize("is_grey", [False, True])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "LA"])
+def test_like_pngs_get_mxnets_pixels(mode, is_grey):
+    def png(seed, **options):
+        image = noise(9, 11, seed).convert(mode)
+        if mode.endswith("A"):
+            image.putalpha(noise(9, 11, 99).convert("L"))
+        return encoded(image, "PNG", **options)
+
+    files = [png(at)[:33] + space + png(at)[33:] for at, space in enumerate(COLOUR_SPACES * 2)]
+    files.append(png(0, icc_profile=PROFILE))
+    if mode in ("RGB", "P"):
+        files.append(png(1, transparency=3 if mode == "P" else (1, 2, 3)))
+    images, are_done = decoded_together([Encoded(file, Decoding(is_grey)) for file in files])
+    if os.name == "nt":  # where each is inflated alone
+        images = [Encoded(file, Decoding(is_grey)).decode() for file in files]
+    else:
+        assert all(are_done)
+    assert_same(images, [mx.image.imdecode(file, int(not is_grey)).asnumpy() for file in files])
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "cache": 2000}])
+def test_a_batch_of_mixed_files_with_damage(tmp_path, flag, options):
+    kinds = ["PNG", "JPEG", "PNG", "BMP", "JPEG", "PNG"] * 2
+    files = [encoded(noise(9, 11, at), kind, subsampling=0) for at, kind in enumerate(kinds)]
+    dataset = vision.ImageFolderDataset(write_folder(tmp_path, files), flag)
+    expected = epochs(gluon.data.DataLoader(dataset, batch_sampler=[[0, 1, 3, *range(5, 12)]]), 2)
+    for at in (2, 4):
+        with open(dataset.items[at][0], "wb") as file:
+            file.write(files[at][:-60] + files[at][-12:])
+    loader = DataLoader(dataset, 12, on_error="skip", **options)
+    with loader, pytest.warns(RuntimeWarning, match="skipped sample [24]"):
+        assert_same(epochs(loader, 2), expected)
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(["RGB", "P"]), st.integers(0, 2**32 - 1))
+def test_a_changed_png_is_left_alone_or_gets_its_own_pixels(mode, seed):
+    rng, sound = np.random.RandomState(seed), encoded(picture(6, 7).convert(mode), "PNG")
+    for _ in range(25):
+        at = rng.randint(33, len(sound))
+        changed = sound[:at] + rng.bytes(rng.randint(3)) + sound[at + rng.randint(3) :]
+        images = [Encoded(file, Decoding()) for file in (changed, sound)]
+        pixels, are_done = decoded_together(images)
+        if are_done[0]:
+            assert_same(pixels, [image.decode() for image in images])
