@@ -23,6 +23,7 @@ SUITES = (
     "training",
     "footprint",
     "transforms",
+    "antialias",
     "recipes",
     "workers",
     "profiling",

@@ -59,6 +59,11 @@ def cases(side: int) -> list[Case]:
     def padded(image: Image) -> Image:
         return cv2.copyMakeBorder(image, margin, margin, margin, margin, cv2.BORDER_CONSTANT)
 
+    def letterboxed(image: Image) -> Image:
+        return cv2.copyMakeBorder(
+            cv2.resize(image, size), 0, 0, margin, margin, cv2.BORDER_CONSTANT
+        )
+
     def gluon_padded(image: Any) -> Any:
         return mx.image.copyMakeBorder(image, margin, margin, margin, margin)
 
@@ -120,6 +125,24 @@ def cases(side: int) -> list[Case]:
         Case("RandomGray †", side, T.RandomGray(), sometimes(gluon_grey), sometimes(_grey)),
         Case("RandomErasing †", side, T.RandomErasing(), sometimes(_erase), sometimes(_erase)),
         Case("Cutout †", side, T.Cutout(side // 2), _cut_out, _cut_out),
+        Case(
+            "Resize(max_size=)",
+            longer,
+            T.Resize(longer, keep_ratio=True, max_size=side),
+            None,
+            lambda image: cv2.resize(image, size),
+        ),
+        Case("Letterbox", longer, T.Letterbox((side + 2 * margin, side)), None, letterboxed),
+        Case(
+            "RandomChoice of two crops",
+            longer,
+            T.RandomChoice([T.CenterCrop(side), T.RandomResizedCrop(side)]),
+            None,
+            lambda image: image[middle, middle] if random.random() < 0.5 else resized_crop(image),
+        ),
+        Case("RandomRotate90", side, T.RandomRotate90(), None, _quarter_turns),
+        Case("RandomPerspective", side, T.RandomPerspective(), None, sometimes(_perspective)),
+        Case("GaussianNoise", side, T.GaussianNoise(), None, _noise),
         Case("RandAugment", side, T.RandAugment(), None, _rand_augment),
         Case(
             "MixUp †",
@@ -222,6 +245,24 @@ def _turn(side: int, degrees: float) -> np.ndarray:
 def _rotate(image: Image, degrees: float) -> Image:
     size = image.shape[1:]
     return cv2.warpAffine(cv2.merge(list(image)), _turn(size[0], degrees), size).transpose(2, 0, 1)
+
+
+def _quarter_turns(image: Image) -> Image:
+    code = random.randrange(4)  # OpenCV has three
+    return cv2.rotate(image, code) if code < 3 else image
+
+
+def _perspective(image: Image) -> Image:
+    half = len(image) / 2
+    corners = np.float32([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * half
+    moved = corners * np.random.uniform(0.5, 1, (4, 2)).astype(np.float32)
+    matrix = cv2.getPerspectiveTransform(corners + half, moved + half)
+    return cv2.warpPerspective(image, matrix, image.shape[:2])
+
+
+def _noise(image: Image) -> Image:
+    noise = cv2.randn(np.empty(image.shape, np.int16), (0, 0, 0), (25.5, 25.5, 25.5))
+    return cv2.add(image, noise, dtype=cv2.CV_8U)
 
 
 def _box(side: int, height: int, width: int) -> tuple[slice, slice]:

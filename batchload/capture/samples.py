@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, NoReturn
 
 from batchload import transforms as T
@@ -79,13 +78,6 @@ class Sample(Array):
         try:
             transform._emit_operations(builder)
         except InputError as error:
-            is_drawn = own.startswith(("Rand", "Trivial", "Auto")) and stream is not None
-            if is_drawn and len(self.array_type().shape) == 4:
-                warnings.warn(
-                    f"{name} takes a sample of four axes for a batch, so each frame gets its own "
-                    "draw; for one draw a clip, wrap it in batchload.transforms.Clip",
-                    stacklevel=1,
-                )
             self.trace.refuse(str(error), "until then it runs as written", for_any_input=False)
         if builder.has_drawn and stream is None:
             self._refuse_draws(name)

@@ -15,7 +15,7 @@ from batchload.steps.assembly import runs_as_defined
 from batchload.steps.base import ExplainRow
 from batchload.stock import gluon_blocks
 from batchload.transforms.base import BuiltIn
-from batchload.transforms.compose import flatten
+from batchload.transforms.compose import Branching, flatten
 from batchload.transforms.views import Nesting
 
 Function = Callable[..., Any]
@@ -100,8 +100,8 @@ _BUILDERS: dict[str, Callable[..., BuiltIn | None]] = {
 
 def equivalent(function: Function) -> BuiltIn | None:
     """The transform that does for a batch what a stock Block does for each of its samples."""
-    if type(function) is T.RandomApply:  # ours, but it may hold stock ones
-        return _random_apply(function.transforms, function.p)
+    if type(function) in (T.RandomApply, T.RandomChoice):  # ours, but they may hold stock ones
+        return function._converted(_equivalents)  # type: ignore[attr-defined]
     if isinstance(function, Nesting) and runs_as_defined(function):
         return function._converted(_equivalents)
     found = gluon_blocks.settings(function)
@@ -121,8 +121,8 @@ def batched(function: Function) -> Any:
 
 def has_stock_code(function: Function) -> bool:
     """Whether calling it runs any Block, and not only batchload's own transforms."""
-    if isinstance(function, T.RandomApply):
-        return any(map(has_stock_code, members(function.transforms)))
+    if isinstance(function, Branching):
+        return any(has_stock_code(part) for each in function._held() for part in members(each))
     return gluon_blocks.is_block(function)
 
 

@@ -7,7 +7,7 @@ and changing its neighbours, under the same seed, shows what depends on the othe
 from __future__ import annotations
 
 import itertools
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from batchload.bridge import arrays
 from batchload.checking.following import left_behind
 from batchload.common.errors import RowProblem, shape_text
 from batchload.common.naming import location_of
+from batchload.graph.types import Role
 from batchload.sampling.global_seeds import all_seeded
 from batchload.sampling.task import Task
-from batchload.steps import coordinates, trees
+from batchload.steps import trees
 from batchload.steps.base import Step, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items, Rows
@@ -40,6 +41,17 @@ Result = Sequence[Sequence[np.ndarray]]
 def run_once(step: Step, batch: Batch, seed: int) -> None:
     with all_seeded(seed << 33):  # MXNet is seeded with the high bits
         run_step(step, batch)
+
+
+def runner(step: Step, indices: Any) -> Callable[[trees.Tree, int], trees.Tree]:
+    """A function that runs the step on the data of these samples, under a seed."""
+
+    def run(data: trees.Tree, seed: int) -> trees.Tree:
+        batch = Batch(Task(indices, range(len(indices)), key=seed), data)
+        run_once(step, batch, seed)
+        return batch.split()
+
+    return run
 
 
 def examine(step: Step, batch: Batch) -> tuple[Batch, list[str]]:
@@ -100,24 +112,19 @@ class _Trial:
         return "keeps the samples apart, and draws one size for each batch"
 
     def verdict_on_followers(self) -> str:
-        """For a step that was attached with `masks=`, `boxes=` or `keypoints=`."""
+        """For a step that was attached with `masks=`, `boxes=` or the like."""
         step: Any = self._step
         is_function = isinstance(step, FunctionStep)
         selection = step.selection if is_function else step.stages[0].selection
         if not selection.following or (is_function and step.takes_all(trees.fields(self._data))):
             return ""
 
-        def run(data: trees.Tree, seed: int) -> trees.Tree:
-            batch = Batch(Task(self._indices[:1], range(1), key=seed), data)
-            run_once(step, batch, seed)
-            return batch.split()
-
         batch = Batch(Task(self._indices, range(self._count), key=0), self._data)
-        coordinates.pad_all(batch, selection)
-        if (role := left_behind(batch, selection, run)) is None:
+        if (role := left_behind(batch, selection, runner(step, self._indices[:1]))) is None:
             return "; what follows the image stays on its pixels"
         name = ARGUMENTS[role]
-        fix = f"make it a Transform with apply_{name}" if is_function else f"check apply_{name}"
+        method = "apply_masks" if role is Role.INSTANCES else f"apply_{name}"
+        fix = f"make it a Transform with {method}" if is_function else f"check {method}"
         raise self._mistake(f"moves pixels, but the {name} do not follow them; {fix}")
 
     def wrong_axis(self, evidence: str) -> ValueError:

@@ -10,6 +10,7 @@ import numpy as np
 from batchload.bridge.modes import Modes
 from batchload.checking.batches import examine, run_once
 from batchload.checking.source import SourceWatch
+from batchload.checking.stages import examine_stages
 from batchload.common.text import counted
 from batchload.planning.planner import plan_for
 from batchload.sampling.global_seeds import borrowed
@@ -35,9 +36,9 @@ def check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None = None) -
 
     It runs each of your batch functions, Blocks and `Transform` classes on small batches made from
     seven samples, and looks for work along the wrong axis, samples that leak into each other, one
-    random draw shared by the batch, pixels that move without their masks, boxes or keypoints, and
-    code that writes into the dataset. The dataset's arrays and the generators of ``random``, NumPy
-    and MXNet are left as they were.
+    random draw shared by the batch, pixels that move without their masks, boxes or keypoints,
+    labels that would stay when their box is dropped, and code that writes into the dataset. The
+    dataset's arrays and the generators of ``random``, NumPy and MXNet are left as they were.
 
     Parameters
     ----------
@@ -95,6 +96,7 @@ def _check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None) -> str:
                 source.accept()
                 if isinstance(step, GraphStep) and not step.is_fused:
                     lines.append(f"{step.label}: mixes the samples of a batch on purpose")
+        examine_stages(dataset, indices)
     if len(lines) == 1:
         lines.append("no batch function of your own to try")
     return _Report("\n- ".join([*lines, source.summary()]))

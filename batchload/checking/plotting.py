@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -27,6 +28,9 @@ def show(
     masks: Any = None,
     boxes: Any = None,
     keypoints: Any = None,
+    instances: Any = None,
+    labels: Any = None,
+    class_names: Sequence[str] | Mapping[int, str] | None = None,
 ) -> Figure:
     """Draw the images of a batch as a grid. Needs matplotlib, which the extra ``plot`` installs.
 
@@ -45,9 +49,13 @@ def show(
         The number of images in a row.
     limit : int
         The most images to draw.
-    masks, boxes, keypoints : int, key or array, optional
+    masks, boxes, keypoints, instances : int, key or array, optional
         What to draw over the images: a field of the batch, or an entry for each image. Without
-        any of the three, fields are recognised by their shapes.
+        any of the four, fields are recognised by their shapes.
+    labels : int, key or array, optional
+        The class of each box, in the place of the boxes' fifth column.
+    class_names : sequence or dict of str, optional
+        Shown in the place of class numbers, on boxes and in titles.
 
     Returns
     -------
@@ -67,14 +75,20 @@ def show(
     if columns < 1 or limit < 1:
         raise ValueError(f"show: columns and limit must be at least 1, not {columns} and {limit}")
     samples, fields = _images_and_fields(batch)
-    labels = _values(list(fields.values())[1]) if len(fields) > 1 else None
+    classes = _values(list(fields.values())[1]) if len(fields) > 1 else None
     if titles is not None and len(titles) != len(samples):
         raise ValueError(f"show got {len(titles)} titles for {len(samples)} images")
     samples = list(map(_channels_last, samples))
-    asked = {"masks": masks, "boxes": boxes, "keypoints": keypoints}
+    asked = {"masks": masks, "boxes": boxes, "instances": instances}
+    asked.update(keypoints=keypoints, labels=labels)
     layers = overlays.find(fields, asked, [image.shape[:2] for image in samples])
     images = _displayable(samples[:limit])
-    texts = _titles(labels, len(samples)) if titles is None else list(map(str, _values(titles)))
+    name_of = functools.partial(_class_name, class_names)
+    texts = (
+        _titles(classes, len(samples), name_of)
+        if titles is None
+        else list(map(str, _values(titles)))
+    )
     columns = min(columns, len(images))
     rows = math.ceil(len(images) / columns)
     size = columns * _CELL_INCHES, rows * _CELL_INCHES * (1.15 if texts else 1)
@@ -84,11 +98,26 @@ def show(
         axes.imshow(image, cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
         axes.set_autoscale_on(False)
-        for kind, values in layers:
-            overlays.draw(axes, kind, values[number])
+        overlays.draw(axes, layers, number, name_of)
         if texts:
             axes.set_title(texts[number].replace("$", r"\$"), fontsize=9)  # text, not a formula
+    if "inline" in pyplot.get_backend():
+        figure._repr_html_ = functools.partial(_leave_to_notebook, figure)  # type: ignore[method-assign]
     return figure
+
+
+def _leave_to_notebook(figure: Figure) -> None:
+    """A notebook draws a cell's value, and then every open figure. This is called for the value."""
+    from matplotlib import pyplot
+
+    pyplot.close(figure)
+
+
+def _class_name(names: Any, number: Any) -> str:
+    if isinstance(number, (str, bytes)):
+        return str(number)
+    known = names if isinstance(names, Mapping) else dict(enumerate(() if names is None else names))
+    return str(known.get(number, f"{number:g}" if isinstance(number, float) else number))
 
 
 def _values(field: Any) -> Any:
@@ -146,15 +175,17 @@ def _displayable(images: list[np.ndarray]) -> list[np.ndarray]:
     return [np.nan_to_num((image - low) / (high - low or 1)).clip(0, 1) for image in images]
 
 
-def _titles(labels: Any, count: int) -> list[str]:
+def _titles(labels: Any, count: int, name_of: Callable[[Any], str]) -> list[str]:
     is_ragged = isinstance(labels, list) and len(set(map(np.shape, labels))) > 1
     if labels is None or is_ragged or np.ndim(labels) not in (1, 2) or len(labels) != count:
         return []
-    return [_title(np.ravel(label)) for label in labels]
+    return [_title(np.ravel(label), name_of) for label in labels]
 
 
-def _title(label: np.ndarray) -> str:
+def _title(label: np.ndarray, name_of: Callable[[Any], str]) -> str:
     if label.size == 1:
-        return f"{label[0]:g}" if label.dtype.kind == "f" else str(label[0])
+        return name_of(label.tolist()[0])
     largest = np.argsort(-label.astype(float), kind="stable")[:2]
-    return ", ".join(f"{number}: {label[number]:.2f}" for number in largest if label[number])
+    return ", ".join(
+        f"{name_of(number)}: {label[number]:.2f}" for number in largest if label[number]
+    )

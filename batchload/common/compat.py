@@ -33,9 +33,15 @@ ADDED_ATTRIBUTES: dict[str | None, dict[str, Any]] = {
     "batchify.Pad": {"_num_shards": 1},
     "datasets.ImageFolderDataset": {"_is_recursive": False},
     "datasets.ImageListDataset": {"_advice": ""},
-    "transforms.RandomCrop": {"_pad_if_needed": False},
+    "transforms.CenterCrop": {"_antialias": False},
+    "transforms.CropResize": {"_antialias": False},
+    "transforms.MultiScale": {"_antialias": False},
+    "transforms.RandomCrop": {"_pad_if_needed": False, "_antialias": False},
     "transforms.RandomFlipLeftRight": {"_pairs": ()},
     "transforms.RandomFlipTopBottom": {"_pairs": ()},
+    "transforms.RandomRescale": {"_antialias": False},
+    "transforms.RandomResizedCrop": {"_antialias": False},
+    "transforms.Resize": {"_antialias": False, "_max_size": None},
 }
 
 

@@ -1,7 +1,7 @@
 """Fusion: collect what is to happen to each sample, and merge it into few kernel calls.
 
-A chain never sees pixels, only shapes. It holds back a window and, after that, a table, for as
-long as the following steps can join them.
+A chain never sees pixels, only shapes. It holds back an antialiased resize, after that a window and
+after that a table, for as long as the following steps can join them.
 """
 
 from __future__ import annotations
@@ -9,19 +9,37 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
 from batchload.common.shapes import Shape, Size
 from batchload.fusion.program import KernelCall, Program
-from batchload.kernels import choice, half, lookup, pointwise, resample, resize, table, window
+from batchload.kernels import (
+    antialias,
+    choice,
+    half,
+    lookup,
+    pointwise,
+    resample,
+    resize,
+    table,
+    window,
+)
 from batchload.kernels.compiler import Kernel
 from batchload.kernels.resize import AREA, BILINEAR, NEAREST
 
 UINT8, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("uint8", "float16", "float32", "float64"))
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+class _Antialiased(NamedTuple):
+    """A resize that waits to learn which part of its result is needed."""
+
+    rectangle: tuple[Size, ...]  # top, left, height and width in its source
+    size: tuple[Size, Size]
+    interpolation: int
 
 
 class Chain:
@@ -44,6 +62,7 @@ class Chain:
         self._first_resize: tuple[Any, ...] | None = None  # while nothing else has been called
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
         self._active: Any = 1
+        self._antialiased: _Antialiased | None = None
         self._window: window.Window | None = None
         self._table: table.Table | None = None
 
@@ -121,6 +140,10 @@ class Chain:
         return bool(not self.is_dry and same.all() if isinstance(same, np.ndarray) else same)
 
     def crop(self, top: Size, left: Size, height: Size, width: Size) -> None:
+        is_bare = self._window is None and self._table is None and type(top + left) is int
+        if is_bare and top == left == 0 and self.has_size(height, width):
+            self.shape = (height, width, *self.shape[2:])
+            return
         held = self._open_window()
         held.rows.crop(top, height)
         held.columns.crop(left, width)
@@ -145,22 +168,11 @@ class Chain:
         self.shape = (held.rows.size, held.columns.size, *self.shape[2:])
 
     def resize(self, height: Size, width: Size, interpolation: Size) -> None:
-        """Resize with one of OpenCV's codes. A crop just before costs nothing."""
+        """Resize with one of the codes of `kernels/resize.py`. A crop just before costs nothing."""
         if self.has_size(height, width):
             self.shape = (height, width, *self.shape[2:])
             return
-        held = self._window
-        if held is not None and held.is_plain_crop and self._table is None:
-            rectangle, self._window = (held.rows.start, held.columns.start, *self.shape[:2]), None
-            self._note_region_read(held)
-        elif held is not None and held.mode == window.CONSTANT:
-            # The kernels repeat the edge of what they get, so one pixel of padding stands for all.
-            (top, rows), (left, columns) = held.rows.with_rim(), held.columns.with_rim()
-            rectangle = (-top, -left, *self.shape[:2])
-            self.crop(top, left, rows, columns)
-        else:
-            rectangle = (0, 0, *self.shape[:2])
-        self._flush()
+        rectangle = self._rectangle_to_resize(repeats_edge=True)
         is_first = not self._calls
         stored, outer, args = self._stored_shape, self._active, (*rectangle, interpolation)
         shape, channels = (height, width, *self.shape[2:]), self.channels
@@ -168,7 +180,7 @@ class Chain:
         is_linear = (interpolation == BILINEAR) | (interpolation == AREA) & grows
         if channels not in (1, 3, 4):  # only for those does halving round as bilinear does
             is_linear = is_linear & ((2 * height != rectangle[2]) | (2 * width != rectangle[3]))
-        is_nearest, is_quick = interpolation == NEAREST, is_linear & (self.dtype == UINT8)
+        is_nearest, is_quick = interpolation <= NEAREST, is_linear & (self.dtype == UINT8)
         for append, kernel, chosen in (
             (self.move, resize.nearest, is_nearest),
             (self.call, resize.bilinear_bytes, is_quick),
@@ -185,7 +197,30 @@ class Chain:
                 append(kernel, *args, shape=shape, work_bytes=work)
         self._active = outer
         if is_first and not isinstance(outer, np.ndarray):
-            self._first_resize = rectangle, (height, width), interpolation
+            reach = 1 if np.all(interpolation <= BILINEAR) else 4
+            self._first_resize = rectangle, (height, width), reach
+
+    def resize_antialiased(self, height: Size, width: Size, interpolation: int) -> None:
+        """Resize bytes as Pillow does. A crop just before costs nothing, and one after saves."""
+        if not self.has_size(height, width):
+            rectangle = self._rectangle_to_resize(repeats_edge=False)
+            self._antialiased = _Antialiased(rectangle, (height, width), interpolation)
+        self.shape = (height, width, *self.shape[2:])
+
+    def _rectangle_to_resize(self, repeats_edge: bool) -> tuple[Size, ...]:
+        """Flush, but for a crop that the resize can do: its top, left, height and width."""
+        held = self._window if self._antialiased is None else None
+        rectangle = (0, 0, *self.shape[:2])
+        if held is not None and held.is_plain_crop and self._table is None:
+            rectangle, self._window = (held.rows.start, held.columns.start, *self.shape[:2]), None
+            self._note_region_read(held)
+        elif held is not None and held.mode == window.CONSTANT and repeats_edge:
+            # The kernel repeats the edge of what it gets, so one pixel of padding stands for all.
+            (top, rows), (left, columns) = held.rows.with_rim(), held.columns.with_rim()
+            rectangle = (-top, -left, *self.shape[:2])
+            self.crop(top, left, rows, columns)
+        self._flush()
+        return rectangle
 
     # Values
 
@@ -245,12 +280,36 @@ class Chain:
     def _flush(self) -> None:
         held_window, held_table = self._window, self._table
         self._window = self._table = None
+        if self._antialiased is not None:
+            held_window = self._resize_under(self._antialiased, held_window)
         if held_window is not None:
             if held_table is not None and self._compute_colours(held_table, held_window):
                 return
             self._cut_out(held_window)
         if held_table is not None and not self._compute_colours(held_table, None):
             self._apply_table(held_table)
+
+    def _resize_under(
+        self, held: _Antialiased, through: window.Window | None
+    ) -> window.Window | None:
+        """Compute the part that the window shows. Returns what the window has yet to do to that."""
+        region: tuple[Size, ...] = (0, held.size[0], 0, held.size[1])
+        if through is not None and through.region_read() is not None:
+            region = (*through.rows.narrow(), *through.columns.narrow())
+        top, bottom, left, right = region
+        scales = zip(held.rectangle[2:], held.size)
+        down, across = (antialias.most_taps(*each, held.interpolation) for each in scales)
+        taps = np.maximum(down, across)
+        if not (self._calls or isinstance(self._active, np.ndarray) or self._is_reshaped):
+            self._region_read = resize.region_read(region, held.rectangle, held.size, taps // 2)
+        result, self._antialiased = (self.shape, self.dtype), None
+        self.shape, self.dtype = (bottom - top, right - left, *self._stored_shape[2:]), UINT8
+        order = antialias.goes_down_first(held.rectangle, held.size)
+        args = (*held.rectangle, *held.size, top, left, held.interpolation, taps, order)
+        work = antialias.work_bytes(held.rectangle, self.shape, taps, self.channels)
+        self._emit(self._address(antialias.resize, UINT8, UINT8), args, work_bytes=work)
+        self.shape, self.dtype = result
+        return None if through is None or through.is_plain_crop else through
 
     def _cut_out(self, held: window.Window) -> None:
         result = self.shape, self.dtype

@@ -16,7 +16,17 @@ from batchload.fusion.program import Program
 from batchload.graph import operations as op
 from batchload.graph.params import examples
 from batchload.graph.types import ArrayType
-from batchload.kernels import affine, arithmetic, choice, colour, pointwise, strided, warp
+from batchload.kernels import (
+    affine,
+    arithmetic,
+    choice,
+    colour,
+    pointwise,
+    resize,
+    strided,
+    turns,
+    warp,
+)
 
 _MOST_TABLES = 16  # one for each channel; more would not stay in cache
 _MOVES = (op.Crop, op.Flip, op.Transpose, op.Reshape, op.View, op.Gather)
@@ -94,6 +104,27 @@ def _affine(operation: op.Affine, chain: Chain) -> None:
     else:
         work = affine.work_bytes(width, chain.channels)
         chain.call(affine.bilinear, *matrix, constants=fill, work_bytes=work)
+
+
+def _perspective(operation: op.Perspective, chain: Chain) -> None:
+    memory: Any = {"constants": operation.fill}
+    memory["work_bytes"] = affine.work_bytes(chain.shape[1], chain.channels)
+    if operation.interpolation == op.NEAREST:
+        chain.move(warp.perspective_nearest, *operation.matrix, **memory)
+    else:
+        chain.call(affine.perspective, *operation.matrix, **memory)
+
+
+def _quarter_turns(operation: op.QuarterTurns, chain: Chain) -> None:
+    shape = (*operation.size_after(*chain.shape[:2]), *chain.shape[2:])
+    chain.move(turns.quarter_turns, operation.turns, shape=shape)
+
+
+def _pillow_resize(operation: Any, chain: Chain) -> None:
+    if operation.interpolation == op.NEAREST:
+        chain.resize(operation.height, operation.width, resize.BY_CENTRES)
+    else:
+        chain.resize_antialiased(*operation)
 
 
 def _transpose(transpose: op.Transpose, chain: Chain) -> None:
@@ -211,8 +242,11 @@ _RULES: dict[type, Callable[[Any, Chain], None]] = {
     op.Pad: lambda pad, chain: chain.pad(pad.sides, pad.mode, pad.fill),
     op.Flip: lambda flip, chain: chain.flip(flip.axis, flip.where),
     op.Resize: lambda resize, chain: chain.resize(*resize),
+    op.PillowResize: _pillow_resize,
+    op.QuarterTurns: _quarter_turns,
     op.Rotate: _rotate,
     op.Affine: _affine,
+    op.Perspective: _perspective,
     op.Transpose: _transpose,
     op.Reshape: lambda reshape, chain: chain.reshape(reshape.shape),
     op.View: _view,
@@ -224,6 +258,7 @@ _RULES: dict[type, Callable[[Any, Chain], None]] = {
     op.Colour: lambda it, chain: chain.call(_COLOUR_KERNELS[it.kind], *it.amounts),
     op.Pointwise: _pointwise,
     op.RunKernel: _run_kernel,
+    op.FillBox: _run_kernel,
     op.Remake: _remake,
     op.OneOf: _one_of,
     op.Branch: _branch,

@@ -9,9 +9,9 @@ import numpy as np
 
 from batchload.common.arguments import fill_values
 from batchload.common.errors import InputError, shape_text
-from batchload.graph.operations import Branch, Check, Operation, Pad, result_of
-from batchload.graph.params import TRIAL_TASK, Param, compute, examples, unpacked
-from batchload.graph.types import ArrayType, Layout, Role
+from batchload.graph.operations import Branch, Check, Crop, Operation, Pad, result_of
+from batchload.graph.params import TRIAL_TASK, Number, Param, compute, examples, unpacked
+from batchload.graph.types import ArrayType, Layout, Role, fixed_sizes
 from batchload.sampling.draws import Draws, branch, count_drawn, draw_for_batch
 
 _COMPUTED_WITH = tuple(map(np.dtype, ("uint8", "float32", "float64")))
@@ -28,11 +28,13 @@ class Builder:
     ) -> None:
         self.operations: list[Operation] = []
         self.known_type: ArrayType | None = None
+        self.given_layout: Layout | None = None  # as the transform took it, if it asked for one
+        self.factor: Number = 1  # how many times as large as the image whose operations it follows
         self.has_drawn = False
         self.stream = stream
         self.lead = lead  # the first of the fields that the transform is applied to
         # Given operations, the image's boxes after them and which of those count, if it has any.
-        self.boxes_after: Callable[[list[Operation]], tuple[Param, Param]] | None = None
+        self.boxes_after: Callable[[list[Operation]], tuple[Param, Param] | None] = lambda _: None
         self._look, self._owner, self._used = look, owner, 0
         self._outer: list[Operation] = []  # what came before the open branches
 
@@ -74,7 +76,7 @@ class Builder:
 
     def boxes(self) -> tuple[Param, Param] | None:
         """The image's boxes as they are by now, and which of those count."""
-        return self.boxes_after([*self._outer, *self.operations]) if self.boxes_after else None
+        return self.boxes_after([*self._outer, *self.operations])
 
     @contextlib.contextmanager
     def only(self, chosen: Param) -> Iterator[None]:
@@ -89,6 +91,27 @@ class Builder:
             self.add(pad._replace(sides=(top, bottom, left, right)))
         elif inner:
             self.add(Branch(chosen, inner))
+
+    def one_of(
+        self, choice: Param, options: Sequence[Callable[[], None]], is_complete: bool
+    ) -> None:
+        """For each sample, what the option with the number `choice` adds, if there is one."""
+        before, earlier, branches = self.type, self.operations, []
+        sizes: set[Any] = set()
+        for number, emit in enumerate(options):
+            # Its samples have had none of the other options, so it starts as the first did.
+            self.operations, self.known_type = list(earlier), before
+            with self.only(choice == number):
+                emit()
+                sizes.add(fixed_sizes(self.type.size))
+            branches += self.operations[len(earlier) :]
+        self.operations, self.known_type = earlier, before._replace(layout=self.type.layout)
+        for operation in branches:
+            self.add(operation)
+        size, *other_sizes = sizes
+        is_one_size = is_complete and not other_sizes and None not in size
+        if is_one_size and self.type.is_ragged and self.type.layout is Layout.HWC:
+            self.add(Crop(0, 0, *size))  # which only says that all are of one size
 
     @contextlib.contextmanager
     def member(self, owner: object, number: int) -> Iterator[None]:
@@ -132,16 +155,30 @@ class Builder:
         self.require_image()
         holds = self.type.likely_layout is Layout.HWC
         self.require(holds, f"needs them as {Layout.HWC.value}; {fix}")
-        self.known_type = self.type._replace(layout=Layout.HWC)
+        self._settle(Layout.HWC, unless_it_looks_like=Layout.CHW)
 
-    def require_chw(self, channels: tuple[int, ...] = (1, 3)) -> None:
+    def require_chw(self, channels: tuple[int, ...] = (1, 3), moves: bool = False) -> None:
         given = self.type
         holds = len(given.shape) == 3 and given.layout is not Layout.HWC
         if holds and given.layout is None:
             is_fixed = isinstance(given.shape[0], int)
             holds = given.may_start_with(channels) or (is_fixed and given.ends_wide)
         self.require(holds, f"needs them as {Layout.CHW.value}; put it after ToTensor")
-        self.known_type = given._replace(layout=Layout.CHW)
+        self._settle(Layout.CHW, unless_it_looks_like=Layout.HWC if moves else None)
+
+    def require_clear_layout(self) -> None:
+        """For a transform that takes either layout, and so cannot go by the one that it needs."""
+        fix = 'say where the channels are with transform_batch(..., layout="HWC") or "CHW"'
+        holds = not self.type.layout_in_doubt or self.type.looks_like(Layout.HWC)
+        self.require(holds, f"cannot tell their layout; {fix}")
+
+    def _settle(self, layout: Layout, unless_it_looks_like: Layout | None) -> None:
+        if unless_it_looks_like and self.type.layout_in_doubt:
+            need = f"needs them as {layout.value}; if that is their layout, say so with "
+            need += f'transform_batch(..., layout="{layout.name}")'
+            self.require(not self.type.looks_like(unless_it_looks_like), need)
+        self.given_layout = self.given_layout or layout
+        self.known_type = self.type._replace(layout=layout)
 
     def require_pixels(self) -> None:
         self.require(compute(_has_pixels, *self.shape[:2]), "needs at least one pixel")

@@ -3,22 +3,32 @@
 A batch of them is float64 of shape (N, most, columns + 1). The last column says how much is left
 of a row: a box's share of its area, 1 or 0 for a keypoint, and -1 for padding. Pixel i covers
 [i, i + 1). A box's corners lie on that scale, and keypoint i is the centre of pixel i.
+Keypoints with a set for each object have one more axis: (N, most, points, columns + 1).
 """
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 import numpy as np
 
 from batchload.common.errors import InputError, RowProblem
 from batchload.graph.params import Number, Param, compute
+from batchload.graph.types import Role
 
 PADDING = -1
 
 _ROUNDING = 1e-9
 _CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]  # of a box, once around
+
+
+class OtherField(NamedTuple):
+    """A field beside the boxes: its key for the user, its key in the graph's input, its role."""
+
+    key: Hashable
+    field: Hashable
+    role: Role
 
 
 class Track:
@@ -35,13 +45,8 @@ class Track:
         rows, size = self.rows, self.size
         yield
         if self.rows is not rows:
-            self.apply(lambda new, old, to: np.where(to[:, None, None], new, old), rows, chosen)
+            self.apply(lambda new, old, to: np.where(to, new.T, old.T).T, rows, chosen)
             self.size = tuple(compute(np.where, chosen, *both) for both in zip(self.size, size))
-
-
-def unread(columns: int) -> Param:
-    """The rows that each batch supplies."""
-    return Param(np.full((1, 1, columns + 1), PADDING, np.float64))
 
 
 # In what follows, `scale`, `shift`, `corner` and `size` are pairs for y and x, as in a shape.
@@ -55,7 +60,7 @@ def move_boxes(rows: np.ndarray, scale: Any, shift: Any, size: Any) -> np.ndarra
 
 
 def move_points(rows: np.ndarray, scale: Any, shift: Any, size: Any) -> np.ndarray:
-    return _placed(rows, (rows[..., :2] + 0.5) * _xy(scale) + _xy(shift), _xy(size))
+    return _placed(rows, _centres(rows) * _xy(scale) + _xy(shift), _xy(size))
 
 
 def warp_boxes(rows: np.ndarray, matrix: tuple[Any, ...], size: Any) -> np.ndarray:
@@ -79,8 +84,21 @@ def warp_boxes(rows: np.ndarray, matrix: tuple[Any, ...], size: Any) -> np.ndarr
 
 def warp_points(rows: np.ndarray, matrix: tuple[Any, ...], size: Any) -> np.ndarray:
     size = _xy(size)
-    centres = _to_target(rows[..., None, :2] + 0.5, matrix, size[:, None])
+    centres = _to_target(_centres(rows)[:, :, None], matrix, size[:, None])
     return _placed(rows, centres[:, :, 0], size)
+
+
+def turn(rows: np.ndarray, turns: np.ndarray, size: Any, are_boxes: bool) -> np.ndarray:
+    """By quarter turns, which cut nothing off."""
+    rows, (height, width) = rows.copy(), size
+    half = 0 if are_boxes else 0.5
+    for first in (0, 2) if are_boxes else (0,):
+        x, y = rows.T[first] + half, rows.T[first + 1] + half
+        rows.T[first] = np.choose(turns, [x, y, width - x, height - y]) - half
+        rows.T[first + 1] = np.choose(turns, [y, width - x, height - y, x]) - half
+    if are_boxes:
+        rows[..., :4] = np.sort(rows[..., [[0, 1], [2, 3]]], axis=2).reshape(*rows.shape[:2], 4)
+    return rows
 
 
 def keep_centred(rows: np.ndarray, corner: Any, size: Any) -> np.ndarray:
@@ -92,40 +110,44 @@ def keep_centred(rows: np.ndarray, corner: Any, size: Any) -> np.ndarray:
 
 
 def swap_points(rows: np.ndarray, pairs: tuple[tuple[int, int], ...], where: Any) -> np.ndarray:
-    most, (first, second) = rows.shape[1], np.array(pairs).T
+    most, (first, second) = rows.shape[-2], np.array(pairs).T
     order = np.arange(max(most, first.max() + 1, second.max() + 1))
     order[first], order[second] = second, first
-    exists = np.zeros((len(rows), len(order)), bool)
-    exists[:, :most] = rows[..., -1] != PADDING
-    for row, pair in np.argwhere(exists[:, first] != exists[:, second])[:1].tolist():
-        text = f"has {exists[row].sum()} keypoints, too few for the flip's pair {pairs[pair]}"
-        fix = (
-            "pairs count a sample's rows from 0, and a missing point has a visibility of 0, not -1"
-        )
-        raise RowProblem(row, f"{text}; {fix}", InputError)
-    swapped = rows.take(order[:most], axis=1, mode="clip")
-    return np.where(np.reshape(where, (-1, 1, 1)) & exists[:, :most, None], swapped, rows)
+    exists = np.zeros((*rows.shape[:-2], len(order)), bool)
+    exists[..., :most] = rows[..., -1] != PADDING
+    for *at, pair in np.argwhere(exists[..., first] != exists[..., second])[:1].tolist():
+        text = f"has {exists[tuple(at)].sum()} keypoints, too few for the flip's pair {pairs[pair]}"
+        fix = "pairs count a set's rows from 0, and a missing point has a visibility of 0, not -1"
+        raise RowProblem(at[0], f"{text}; {fix}", InputError)
+    swapped = rows.take(order[:most], axis=-2, mode="clip")
+    return np.where((where & exists[..., :most].T).T[..., None], swapped, rows)
 
 
 def is_kept(boxes: np.ndarray, min_visibility: float) -> np.ndarray:
     return boxes[..., -1] > max(min_visibility - _ROUNDING, 0)
 
 
-def finished_boxes(rows: np.ndarray, min_visibility: float) -> np.ndarray:
-    """As the user gets them: the kept ones first, and one row at least."""
-    kept = is_kept(rows, min_visibility)
+def rows_first(kept: np.ndarray) -> np.ndarray:
+    """For each sample the numbers of its kept rows, padded with -1 to one entry at least."""
     counts = kept.sum(axis=1)
-    result = np.full((len(rows), max(counts.max(), 1), rows.shape[2] - 1), PADDING, np.float32)
-    result[np.arange(result.shape[1]) < counts[:, None]] = rows[kept][:, :-1]
+    order = np.full((len(kept), max(counts.max(), 1)), PADDING)
+    order[np.arange(order.shape[1]) < counts[:, None]] = np.nonzero(kept)[1]
+    return order
+
+
+def in_order(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The rows that `order` lists for each sample, and padding for the others."""
+    result = rows[np.arange(len(rows))[:, None], order.clip(max=rows.shape[1] - 1)]
+    result[order == PADDING] = PADDING
     return result
 
 
 def finished_points(rows: np.ndarray) -> np.ndarray:
     """As the user gets them: each in its row, visible or not."""
     result, left = rows[..., :-1].astype(np.float32), rows[..., -1]
-    if result.shape[2] > 2:
+    if result.shape[-1] > 2:
         result[left == 0, 2] = 0
-    result[left == PADDING if result.shape[2] > 2 else left <= 0] = PADDING
+    result[left == PADDING if result.shape[-1] > 2 else left <= 0] = PADDING
     return result
 
 
@@ -145,23 +167,37 @@ def _cut(rows: np.ndarray, whole: np.ndarray, low: np.ndarray, high: np.ndarray)
     return rows
 
 
+def _centres(points: np.ndarray) -> np.ndarray:
+    """Of shape (N, all of a sample's points, 2)."""
+    return points[..., :2].reshape(len(points), -1, 2) + 0.5
+
+
 def _placed(rows: np.ndarray, centres: np.ndarray, size: np.ndarray) -> np.ndarray:
     rows = rows.copy()
-    rows[..., :2] = centres - 0.5
-    is_outside = ((centres < 0) | (centres > size)).any(-1)
+    rows[..., :2] = centres.reshape(rows[..., :2].shape) - 0.5
+    is_outside = ((centres < 0) | (centres > size)).any(-1).reshape(rows.shape[:-1])
     rows[is_outside & (rows[..., -1] > 0), -1] = 0
     return rows
 
 
 def _to_source(points: np.ndarray, matrix: tuple[Any, ...], size: np.ndarray) -> np.ndarray:
-    xx, xy, x_shift, yx, yy, y_shift = (np.reshape(each, (-1, 1, 1)) for each in matrix)
+    """The matrix is 2×3, or 3×3 for a perspective."""
+    entries = [np.reshape(each, (-1, 1, 1)) for each in matrix]
     x, y = np.moveaxis(points - size / 2, -1, 0)
-    moved = np.broadcast_arrays(xx * x + xy * y + x_shift, yx * x + yy * y + y_shift)
-    return np.stack(moved, -1) + size / 2
+    sums = [
+        entries[at] * x + entries[at + 1] * y + entries[at + 2] for at in range(0, len(matrix), 3)
+    ]
+    moved = np.stack(np.broadcast_arrays(*sums), -1)
+    if len(sums) == 3:  # a point on the horizon ends up far outside
+        moved = moved[..., :2] / np.where(moved[..., 2:], moved[..., 2:], _ROUNDING)
+    return moved + size / 2
 
 
 def _to_target(points: np.ndarray, matrix: tuple[Any, ...], size: np.ndarray) -> np.ndarray:
-    return _to_source(points, inverted(*matrix), size)
+    if len(matrix) == 6:
+        return _to_source(points, inverted(*matrix), size)
+    inverse = np.linalg.inv(np.stack(matrix, -1).reshape(-1, 3, 3))
+    return _to_source(points, tuple(inverse.reshape(-1, 9).T), size)
 
 
 def inverted(xx: Any, xy: Any, x_shift: Any, yx: Any, yy: Any, y_shift: Any) -> tuple[Any, ...]:

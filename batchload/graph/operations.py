@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Callable, Hashable, Iterable, NamedTuple,
 import numpy as np
 
 from batchload.bridge.arrays import ArrayLibrary
+from batchload.graph.coordinates import OtherField
 from batchload.graph.params import Number, Param, compute
 from batchload.graph.types import ArrayType, Layout, Role
 
@@ -73,6 +74,25 @@ class Resize(NamedTuple):
         return given.resized(self.height, self.width)
 
 
+class PillowResize(Resize):
+    """As Pillow has it: nearest goes by the pixels' centres, and the other filters antialias."""
+
+
+class QuarterTurns(NamedTuple):
+    """Counter-clockwise, from 0 to 3 times."""
+
+    turns: Param
+
+    def size_after(self, height: Any, width: Any) -> tuple[Any, Any]:
+        if (height == width) is True:
+            return height, width
+        growth = self.turns % 2 * (width - height)
+        return height + growth, width - growth
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given.resized(*self.size_after(*given.shape[:2]))
+
+
 class Rotate(NamedTuple):
     """Bilinear on CHW, with zeros outside. Given a `fill`, by nearest neighbour on HWC."""
 
@@ -95,6 +115,10 @@ class Affine(NamedTuple):
 
     def result(self, given: ArrayType) -> ArrayType:
         return given
+
+
+class Perspective(Affine):
+    """Its matrix is 3×3, and leads from (x, y, 1) about the centre to the source's."""
 
 
 # Other ways to move values
@@ -247,6 +271,10 @@ class RunKernel(NamedTuple):
         return given
 
 
+class FillBox(RunKernel):
+    """Its first four args are the edges of a box, in pixels."""
+
+
 class Remake(NamedTuple):
     """A kernel whose result is of another type. No mask or box can follow it."""
 
@@ -338,24 +366,44 @@ class CallUser:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Annotate:
-    """Boxes or keypoints. What `read` makes of the field is `given`, and `rows` follow from it."""
+    """Boxes or keypoints. They are `given` as they were read from `field`, and become `rows`."""
 
     role: Role
-    read: Callable[..., np.ndarray]
+    field: Hashable
     given: Param
     rows: Param
     min_visibility: float
+    boxes: Annotate | None = None  # which keypoints follow if there is a set for each object
+    # Fields that must not have a row for each box if one is dropped. None once the user has said.
+    others: tuple[OtherField, ...] | None = ()
+    users_rule: CallUser | None = None  # which may drop more boxes afterwards
+
+    def result(self, given: ArrayType) -> ArrayType:
+        return given
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FollowBoxes:
+    """Labels or instances, whose rows are dropped and moved up with the `boxes`."""
+
+    role: Role
+    read: Callable[..., Any]
+    boxes: Annotate | None
+    operations: tuple[Operation, ...] = ()  # for each instance's mask
+    sizes: tuple[tuple[Number, ...], ...] = ()  # of the image, before and after those
 
     def result(self, given: ArrayType) -> ArrayType:
         return given
 
 
 Operation = Union[
-    Crop, CropAroundBoxes, Pad, Flip, Resize, Rotate, Affine,
+    Crop, CropAroundBoxes, Pad, Flip, Resize, PillowResize,
+    QuarterTurns, Rotate, Affine, Perspective,
     Transpose, Reshape, View, Gather,
-    Cast, ToTensor, Normalize, Scale, Colour, Pointwise, OnNumbers, RunKernel, Remake, OneOf,
+    Cast, ToTensor, Normalize, Scale, Colour, Pointwise, OnNumbers,
+    RunKernel, FillBox, Remake, OneOf,
     Branch, Check,
-    Mix, MixLabels, CallUser, Annotate,
+    Mix, MixLabels, CallUser, Annotate, FollowBoxes,
 ]  # fmt: skip
 
 

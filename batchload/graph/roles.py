@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from typing import Any, Callable, Iterable
 
 import numpy as np
@@ -16,7 +17,7 @@ from batchload.graph import coordinates
 from batchload.graph import operations as op
 from batchload.graph.builder import Builder
 from batchload.graph.coordinates import Track
-from batchload.graph.params import compute
+from batchload.graph.params import Param, compute
 from batchload.graph.types import ArrayType, Layout, Role
 
 Rule = Callable[[Any, Any], None]  # takes the image's operation, and the field that follows it
@@ -48,8 +49,19 @@ def admit(image: ArrayType, role: Role, field: Builder) -> None:
         holds = (height == own[0]) & (width == own[1])
         if holds is not True:
             complaint = "has an image of {} and a mask of {}; masks= needs them equal"
-            complaint += ", with the mask's channels last" * (len(field.shape) == 3)
+            if len(field.shape) == 3:
+                complaint += ", with the mask's channels last. One for each object is instances="
             field.add(op.Check(holds, (image.size, own), complaint.format))
+
+
+def counts_pixels(operations: Iterable[op.Operation]) -> bool:
+    """Whether they would show another part of a paired image that is of another size."""
+    return any(
+        counts_pixels(each.operations)
+        if isinstance(each, op.Branch)
+        else rule_for(type(each), Role.IMAGE) not in (_same, _with_more_work)
+        for each in operations
+    )
 
 
 def clip(role: Role, track: Track) -> None:
@@ -74,19 +86,69 @@ def _same(operation: op.Operation, field: Builder) -> None:
     field.add(operation)
 
 
+# A paired image, which is `factor` times as large as the one that the operations are for
+
+
+def _scaled(*names: str) -> Rule:
+    """The rule for an operation whose fields of these names count pixels."""
+
+    def rule(operation: Any, image: Builder) -> None:
+        lengths = {name: _times(getattr(operation, name), image.factor) for name in names}
+        image.add(operation._replace(**lengths))
+
+    return rule
+
+
+def _times(lengths: Any, factor: Any) -> Any:
+    return tuple(each * factor for each in lengths) if type(lengths) is tuple else lengths * factor
+
+
+def _scaled_warp(warp: op.Affine, image: Builder) -> None:
+    factor = image.factor
+    factors = 1, 1, factor, 1, 1, factor, 1 / factor, 1 / factor, 1
+    image.add(warp._replace(matrix=tuple(map(operator.mul, warp.matrix, factors))))
+
+
+def _scaled_box(fill: op.FillBox, image: Builder) -> None:
+    image.add(fill._replace(args=(*_times(fill.args[:4], image.factor), *fill.args[4:])))
+
+
+def _with_more_work(run: op.RunKernel, image: Builder) -> None:
+    image.add(run._replace(work_bytes=run.work_bytes * image.factor * image.factor))
+
+
+# Masks
+
+
 def _with_mask_value(operation: op.Pad | op.Rotate | op.Affine, mask: Builder) -> None:
-    is_filled = operation.fill is not None or isinstance(operation, op.Rotate)
-    mask.add(
-        operation._replace(fill=mask.filling(operation.mask_value)) if is_filled else operation
-    )
+    if operation.fill is not None or isinstance(operation, op.Rotate):
+        # An area that is added belongs to no instance, whatever label it has in a mask of classes.
+        value = 0 if mask.type.role is Role.INSTANCES else operation.mask_value
+        operation = operation._replace(fill=mask.filling(value))
+    mask.add(operation)
 
 
-def _by_nearest_neighbour(resize: op.Resize, mask: Builder) -> None:
-    mask.add(resize._replace(interpolation=op.NEAREST))
+def _by_centres(resize: op.Resize, mask: Builder) -> None:
+    mask.add(op.PillowResize(resize.height, resize.width, op.NEAREST))
 
 
-def _affine_by_nearest_neighbour(affine: op.Affine, mask: Builder) -> None:
-    _with_mask_value(affine._replace(interpolation=op.NEAREST), mask)
+def _resized_mask(resize: op.Resize, mask: Builder) -> None:
+    """OpenCV's nearest rule is off centre, so only an image that takes it gives it to its mask."""
+    is_nearest = resize.interpolation == op.NEAREST
+    if is_nearest is True:
+        return mask.add(resize)
+    if isinstance(is_nearest, Param):
+        with mask.only(is_nearest):
+            mask.add(resize._replace(interpolation=op.NEAREST))
+    return _by_centres(resize, mask)
+
+
+def _warped_mask(warp: op.Affine, mask: Builder) -> None:
+    _with_mask_value(warp._replace(interpolation=op.NEAREST), mask)
+
+
+def _by_users_rule(call: op.CallUser, mask: Builder) -> None:
+    mask.operations.append(users_rule(call, Role.MASK))
 
 
 def users_rule(call: op.CallUser, role: Role) -> op.CallUser:
@@ -95,6 +157,9 @@ def users_rule(call: op.CallUser, role: Role) -> op.CallUser:
 
 def _mixed_labels(mix: op.Mix, labels: Builder) -> None:
     labels.operations.append(op.MixLabels(mix))
+
+
+# Boxes and keypoints
 
 
 def _move(role: Role, track: Track, size: Any, scale: Any = (1, 1), shift: Any = (0, 0)) -> None:
@@ -135,6 +200,11 @@ def _flip_and_swap(flip: op.Flip, keypoints: Track) -> None:
         keypoints.apply(coordinates.swap_points, flip.pairs, flip.where)
 
 
+def _turn(role: Role, operation: op.QuarterTurns, track: Track) -> None:
+    track.apply(coordinates.turn, operation.turns, track.size, role is Role.BOXES)
+    track.size = operation.size_after(*track.size)
+
+
 def _warp(role: Role, operation: op.Affine | op.Rotate, track: Track) -> None:
     if isinstance(operation, op.Affine):
         matrix = operation.matrix
@@ -151,35 +221,40 @@ def _rotation_matrix(degrees: Any, zoom: int, height: Any, width: Any) -> tuple[
     return cosine * factor, -sine * factor, 0, sine * factor, cosine * factor, 0
 
 
-def _by_users_rule(call: op.CallUser, mask: Builder) -> None:
-    mask.operations.append(users_rule(call, Role.MASK))
-
-
-def _geometric(mask: Rule, move: Callable[[Role, Any, Track], None]) -> dict[Role, Rule]:
+def _geometric(
+    image: Rule, mask: Rule, move: Callable[[Role, Any, Track], None]
+) -> dict[Role, Rule]:
     """The rules of an operation that moves pixels. `move` is for boxes and keypoints."""
     return {
         Role.PLAIN: _unchanged,
         Role.LABEL: _unchanged,
-        Role.IMAGE: _same,
+        Role.BOX_LABELS: _unchanged,
+        Role.IMAGE: image,
         Role.MASK: mask,
+        Role.INSTANCES: mask,
         Role.BOXES: functools.partial(move, Role.BOXES),
         Role.KEYPOINTS: functools.partial(move, Role.KEYPOINTS),
     }
 
 
+_CROP = _geometric(_scaled("top", "left", "height", "width"), _same, _crop)
+_WARP = _geometric(_scaled_warp, _warped_mask, _warp)
 # For an operation that leaves every pixel where it is.
 _IN_PLACE: dict[Role, Rule] = {**dict.fromkeys(Role, _unchanged), Role.IMAGE: _same}
 # For one that no transform emits for an image with other fields.
 _ALONE: dict[Role, Rule] = {**dict.fromkeys(Role, _cannot_follow), Role.PLAIN: _unchanged}
 
 _RULES: dict[type, dict[Role, Rule]] = {
-    op.Crop: _geometric(_same, _crop),
-    op.CropAroundBoxes: {**_geometric(_same, _crop), Role.BOXES: _crop_around_boxes},
-    op.Pad: _geometric(_with_mask_value, _pad),
-    op.Flip: {**_geometric(_same, _flip), Role.KEYPOINTS: _flip_and_swap},
-    op.Resize: _geometric(_by_nearest_neighbour, _resize),
-    op.Rotate: _geometric(_with_mask_value, _warp),
-    op.Affine: _geometric(_affine_by_nearest_neighbour, _warp),
+    op.Crop: _CROP,
+    op.CropAroundBoxes: {**_CROP, Role.BOXES: _crop_around_boxes},
+    op.Pad: _geometric(_scaled("sides"), _with_mask_value, _pad),
+    op.Flip: {**_geometric(_same, _same, _flip), Role.KEYPOINTS: _flip_and_swap},
+    op.Resize: _geometric(_scaled("height", "width"), _resized_mask, _resize),
+    op.PillowResize: _geometric(_scaled("height", "width"), _by_centres, _resize),
+    op.QuarterTurns: _geometric(_same, _same, _turn),
+    op.Rotate: _geometric(_scaled(), _with_mask_value, _warp),  # which needs equal proportions
+    op.Affine: _WARP,
+    op.Perspective: _WARP,
     op.Transpose: _ALONE,
     op.Reshape: _ALONE,
     op.View: _ALONE,
@@ -191,7 +266,8 @@ _RULES: dict[type, dict[Role, Rule]] = {
     op.Colour: _IN_PLACE,
     op.Pointwise: _IN_PLACE,
     op.OnNumbers: _ALONE,
-    op.RunKernel: _IN_PLACE,
+    op.RunKernel: {**_IN_PLACE, Role.IMAGE: _with_more_work},
+    op.FillBox: {**_IN_PLACE, Role.IMAGE: _scaled_box},
     op.Remake: _ALONE,
     op.OneOf: _IN_PLACE,
     op.Branch: {role: functools.partial(_branch, role) for role in Role},
@@ -200,4 +276,5 @@ _RULES: dict[type, dict[Role, Rule]] = {
     op.MixLabels: _ALONE,
     op.CallUser: {**_ALONE, Role.MASK: _by_users_rule},
     op.Annotate: _ALONE,
+    op.FollowBoxes: _ALONE,
 }

@@ -29,6 +29,8 @@ class Role(enum.Enum):
     LABEL = enum.auto()
     BOXES = enum.auto()
     KEYPOINTS = enum.auto()
+    BOX_LABELS = enum.auto()
+    INSTANCES = enum.auto()
 
     __hash__ = object.__hash__
 
@@ -55,6 +57,17 @@ class ArrayType(NamedTuple):
             return self.layout
         return Layout.CHW if self.may_start_with((1, 3)) and self.ends_wide else Layout.HWC
 
+    @property
+    def layout_in_doubt(self) -> bool:
+        """Whether the shape fits no ordinary image, and nothing has settled the layout."""
+        is_ordinary = len(self.shape) != 3 or not self.ends_wide or self.may_start_with((1, 3))
+        return self.layout is None and not is_ordinary
+
+    def looks_like(self, layout: Layout) -> bool:
+        """Whether that layout's axis of channels stands out from the other two, and only that."""
+        first, last = _stands_out(*self.shape), _stands_out(*self.shape[::-1])
+        return first != last and first == (layout is Layout.CHW)
+
     def may_start_with(self, channels: tuple[int, ...]) -> bool:
         return len(self.shape) == 3 and isinstance(self.shape[0], int) and self.shape[0] in channels
 
@@ -77,10 +90,14 @@ class ArrayType(NamedTuple):
     def resized(self, height: Any, width: Any) -> ArrayType:
         return self._replace(shape=(height, width, *self.shape[2:]))
 
+    def with_size(self, height: Any, width: Any) -> ArrayType:
+        """Like `resized`, in either layout."""
+        if self.likely_layout is Layout.CHW:
+            return self._replace(shape=(self.shape[0], height, width))
+        return self.resized(height, width)
+
     def of_any_size(self) -> ArrayType:
-        first = int(self.likely_layout is Layout.CHW)
-        free = (None if first <= at < first + 2 else size for at, size in enumerate(self.shape))
-        return self._replace(shape=tuple(free))
+        return self._replace(shape=self.with_size(None, None).shape[: len(self.shape)])
 
     def covers(self, other: ArrayType) -> bool:
         """Whether a graph for batches of this type is right for those of the other."""
@@ -97,6 +114,15 @@ class ArrayType(NamedTuple):
 
     def without_params(self) -> ArrayType:
         return self._replace(shape=fixed_sizes(self.shape))
+
+
+def _stands_out(size: Any, *others: Any) -> bool:
+    """It is at most half of the other sides, or they are a square. A size that varies is a side."""
+    fixed = [other for other in others if isinstance(other, int)]
+    is_square = len(fixed) == 2 and fixed[0] == fixed[1]
+    return isinstance(size, int) and (
+        all(2 * size <= other for other in fixed) or (is_square and size != fixed[0])
+    )
 
 
 def fixed_sizes(shape: tuple[Any, ...]) -> tuple[int | None, ...]:

@@ -28,6 +28,7 @@ from batchload.kernels.vectors import (
 )
 
 NEAREST, BILINEAR, CUBIC, AREA, LANCZOS = range(5)
+BY_CENTRES = -1  # nearest as Pillow has it. OpenCV's goes by a pixel's top left corner.
 
 WEIGHT_SCALE = np.float32(2048)  # bytes are resized in fixed point
 _LANES = 64
@@ -46,10 +47,12 @@ _three_of_four = shuffle([lane for lane in range(_LANES) if lane % 4 < 3])
 
 
 def region_read(
-    region: Sequence[Size], rectangle: Sequence[Size], size: Sequence[Size], interpolation: Size
+    region: Sequence[Size], rectangle: Sequence[Size], size: Sequence[Size], reach: Size
 ) -> tuple[Size, ...]:
-    """The top, bottom, left and right of the source that such a region of the result depends on."""
-    reach = 1 if np.all(interpolation <= BILINEAR) else 4
+    """The top, bottom, left and right of the source that such a region of the result depends on.
+
+    `reach` is how many source pixels the filter looks beyond those that a pixel covers.
+    """
     edges: list[Size] = []
     for axis in (0, 1):
         low, high = (edge * rectangle[2 + axis] for edge in region[2 * axis : 2 * axis + 2])
@@ -93,12 +96,17 @@ def nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> N
     after = view(target, (new_height, new_width * channels))
     offsets = view(work, new_width * channels, np.uint32)
     x_scale, y_scale = scale_of(width, new_width), scale_of(height, new_height)
+    # Pillow adds its steps up, and their rounding decides where a centre lies between two pixels.
+    by_centres, x_step, y_step = args[10] == BY_CENTRES, width / new_width, height / new_height
+    x_centre, y_centre = x_step / 2, y_step / 2
     for x in range(new_width):
-        column = clamp(left + clamp(integer(x * x_scale), 0, width - 1), 0, full_width - 1)
+        column = clamp(integer(x_centre if by_centres else x * x_scale), 0, width - 1)
+        column, x_centre = clamp(left + column, 0, full_width - 1), x_centre + x_step
         for channel in range(channels):
             offsets[x * channels + channel] = column * channels + channel
     for y in range(new_height):
-        line = before[clamp(top + clamp(integer(y * y_scale), 0, height - 1), 0, full_height - 1)]
+        row = clamp(integer(y_centre if by_centres else y * y_scale), 0, height - 1)
+        line, y_centre = before[clamp(top + row, 0, full_height - 1)], y_centre + y_step
         for at in range(new_width * channels):
             after[y, at] = line[offsets[at]]
 

@@ -1,4 +1,4 @@
-"""Kernels that rotate, shear and shift an image about its centre."""
+"""Kernels that rotate, shear, shift and tilt an image about its centre."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ NO_ZOOM, ZOOM_IN, ZOOM_OUT = range(3)
 # Arrays of a constant length cannot overlap, which older compilers need to know to vectorise.
 _BLOCK = 256
 WORK_BYTES = 20 * _BLOCK  # for the bilinear rotation
+PLACE_BYTES = 16  # of work memory for each column, in a perspective warp
 _CACHED_BYTES = 1 << 20
 _LANES = 8
 _lefts, _rights = shuffle(range(0, 2 * _LANES, 2)), shuffle(range(1, 2 * _LANES, 2))
@@ -82,6 +83,42 @@ def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: An
     """HWC. Own args: the 2×3 matrix from (x, y) to the source's. Constants: the fill."""
     matrix = args[6], args[7], args[8], args[9], args[10], args[11]
     _warp(source, target, args, constants, work, matrix)
+
+
+@helper
+def places_of_row(places: Any, args: Any, y: int) -> None:
+    """Where in the source the centres of a row's pixels lie: their columns, and their rows."""
+    x_centre, y_centre = args[1] / 2, args[0] / 2
+    down, xx, yx, depth_x = y + 0.5 - y_centre, args[6], args[9], args[12]
+    column, row = args[7] * down + args[8], args[10] * down + args[11]
+    depth = args[13] * down + args[14]
+    for x in range(places.shape[1]):
+        across = np.int32(x) + 0.5 - x_centre
+        scale = 1 / (depth_x * across + depth)
+        places[0, x] = (xx * across + column) * scale + x_centre
+        places[1, x] = (yx * across + row) * scale + y_centre
+
+
+@Kernel
+def perspective_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC. Own args: the 3×3 matrix from (x, y, 1) to the source's. Constants: the fill."""
+    height, width, channels = sizes(args, 0)
+    before, after = (
+        view(source, (height * width, channels)),
+        view(target, (height, width, channels)),
+    )
+    fill, places = view(constants, channels, after.dtype), view(work, (2, width), np.float64)
+    for y in range(height):
+        places_of_row(places, args, y)
+        for x in range(width):
+            column, row = places[0, x], places[1, x]
+            is_inside = 0 <= column < width and 0 <= row < height
+            pixel = before[np.uintp(integer(row) * width + integer(column))] if is_inside else fill
+            if channels == 3:
+                after[y, x, 0], after[y, x, 1], after[y, x, 2] = pixel[0], pixel[1], pixel[2]
+            else:
+                for channel in range(channels):
+                    after[y, x, channel] = pixel[channel]
 
 
 @helper

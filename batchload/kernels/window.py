@@ -64,6 +64,14 @@ class Span:
         last = self.start + self.step * (self.size - 1)
         return np.minimum(self.start, last), np.maximum(self.start, last) + 1
 
+    def narrow(self) -> tuple[Size, Size]:
+        """Read from a source of only the entries shown, one at least. Returns their range."""
+        first, stop = self.extent()
+        first = np.clip(first, self.low, self.high - 1)
+        stop = np.clip(stop, first + 1, self.high)
+        self.start, self.low, self.high = self.start - first, 0, stop - first
+        return first, stop
+
     def args(self) -> tuple[Size, ...]:
         return self.start, self.step, self.low, self.high
 
@@ -114,7 +122,7 @@ def visible(args: Any, new_height: int, new_width: int) -> Any:
 
 
 @helper
-def _copy_reversed(after: Any, to: int, before: Any, start: int, count: int, channels: int) -> None:
+def copy_reversed(after: Any, to: int, before: Any, start: int, count: int, channels: int) -> None:
     at, end = 0, count - channels
     if channels == 3:
         while at + 15 <= end:
@@ -150,7 +158,7 @@ def _copy_visible(source: Any, after: Any, args: Any, part: Any) -> None:
             soon = address_of(source) + (start + 4 * down) * before.itemsize
             for at in range(0, count * before.itemsize, 64):
                 prefetch(soon + at)
-            _copy_reversed(after, to, before, start, count, channels)
+            copy_reversed(after, to, before, start, count, channels)
         start, to = start + down, to + line
 
 

@@ -8,6 +8,7 @@ from mxnet.gluon.data import Dataset
 
 from batchload.common.stored import stored
 from batchload.planning.declared import BatchTransformed, batch_members
+from batchload.planning.following import require_followable
 from batchload.steps.selection import Selection
 
 
@@ -19,6 +20,10 @@ def transform_batch(
     boxes: Any = None,
     keypoints: Any = None,
     min_visibility: float = 0.0,
+    *,
+    labels: Any = None,
+    instances: Any = None,
+    layout: str | None = None,
 ) -> Dataset:
     """Return a dataset whose batches pass through `fn`.
 
@@ -36,7 +41,8 @@ def transform_batch(
         function with an argument for each field, or ``*args``, gets all and returns the new ones.
     fields : int, key, tuple of those, or "all", optional
         Says outright which fields `fn` gets and replaces. A transform gives all of them the same
-        draws, which suits paired images; for different ones, see `Views`.
+        draws, which suits paired images; for different ones, see `Views`. Their sizes may differ
+        by whole factors, and a crop's size then counts the pixels of the smallest.
     masks : int, key or tuple of those, optional
         Fields of shape (H, W) or (H, W, C) that follow the image's geometry by nearest neighbour,
         and take no change of colour or dtype.
@@ -46,9 +52,19 @@ def transform_batch(
         (N, most, columns), padded with -1.
     keypoints : int, key or tuple of those, optional
         Likewise, with rows of ``x, y`` and an optional visibility. A point that leaves the image
-        keeps its row, and gets a visibility of 0, or else -1 as x and y.
+        keeps its row, and gets a visibility of 0, or else -1 as x and y. With the shape
+        (objects, points, 2 or 3) they are a set for each box, and are dropped with it.
     min_visibility : float
         A box is dropped if less than this share of its area is left, or nothing at all.
+    labels : int, key or tuple of those, optional
+        Fields with a row for each box, such as its class. Rows are dropped and moved up with their
+        boxes, and padded with -1, for which bool and unsigned dtypes are widened. ``()`` says that
+        there are none, where a field only happens to be as long as the boxes.
+    instances : int, key or tuple of those, optional
+        Fields of shape (objects, H, W), with a mask for each box. They move as masks do, are
+        dropped with their boxes, and are padded with 0.
+    layout : {"HWC", "CHW"}, optional
+        Where the channels are, for images with so many that their shape does not tell.
 
     Examples
     --------
@@ -61,13 +77,16 @@ def transform_batch(
         hint = f"; did you mean {fn.__name__}()?" if isinstance(fn, type) else ""
         hint = "; wrap several transforms in Compose" if isinstance(fn, (list, tuple)) else hint
         raise TypeError(f"transform_batch takes a function, Block or transform, not {fn!r}{hint}")
-    selection = Selection.parse(fields, masks, boxes, keypoints, min_visibility)
+    followers = {"masks": masks, "boxes": boxes, "keypoints": keypoints, "instances": instances}
+    selection = Selection.parse(fields, labels, min_visibility, layout, **followers)
     name = selection.following
     if name and not any(hasattr(member, "apply_masks") for member in batch_members(fn)):
         raise ValueError(
             f"{name}= needs batchload's transforms, which know their geometry; a function can take "
             f"the images and the {name} as two arguments"
         )
+    if name:
+        require_followable([fn, *batch_members(fn)], selection)
     return BatchTransformDataset(dataset, fn, selection)
 
 

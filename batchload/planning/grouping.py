@@ -132,6 +132,14 @@ class Grouper:
         self._add_run(stages[last:], delivers)
 
     def _obstacle(self, graph: GraphStep) -> Obstacle | None:
+        # Rows of objects are read where a graph starts and padded where it ends. So a stage for
+        # another field, which may be one of those, goes into another graph.
+        attached = [
+            (at, it.selection) for at, it in enumerate(graph.stages) if isinstance(it, Attached)
+        ]
+        for (_, earlier), (at, later) in itertools.combinations(attached, 2):
+            if earlier.fields != later.fields and (earlier.has_objects or later.has_objects):
+                return Obstacle(at, "")
         calls = {at: call for at, call in enumerate(graph.stages) if isinstance(call, SampleCall)}
         if calls and self._vectorize is False:
             return Obstacle(min(calls), calls[min(calls)].reason or _AS_WRITTEN)
@@ -144,7 +152,7 @@ class Grouper:
     def _may_run_in_parts(self, stage: Any) -> bool:
         """Boxes and keypoints are padded to the most in their batch."""
         is_fused = isinstance(stage, Attached) and self._vectorize is not False
-        return is_fused and not (stage.selection.boxes or stage.selection.keypoints)
+        return is_fused and not stage.selection.has_objects
 
     def _add_in_turn(self, stages: list[Any], delivers: bool) -> None:
         """Calls of which one has a reason, and then any attached transforms."""
@@ -220,10 +228,7 @@ def before_batchify(stages: list[Stage]) -> int:
     Boxes and keypoints come with photos of mixed sizes, which it could not stack yet.
     """
     are_before = (
-        not isinstance(stage, Attached)
-        or stage.stream < 0
-        or stage.selection.boxes
-        or stage.selection.keypoints
+        not isinstance(stage, Attached) or stage.stream < 0 or stage.selection.has_objects
         for stage in stages
     )
     return max(itertools.compress(itertools.count(1), are_before), default=0)

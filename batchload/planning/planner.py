@@ -61,7 +61,7 @@ def plan_for(
         return previous
     splits, guards = vectorize is not False, Guards()
     source, stages, parts = unwrap(dataset, splits)
-    following.warn_of_fields_left_behind(stages)
+    following.require_none_left_behind(stages)
     guards.same_parts(parts, lambda: unwrap(dataset, splits).parts)
     for _, layer in layers(dataset):
         if isinstance(layer, Batched):

@@ -89,6 +89,15 @@ def draw_for_batch(rng: Draws, every: int) -> int:
     return keys.derive(keys.derive(rng._first, rng._task.key), rng._task.number // every)
 
 
+def frames_of_own_clip(rng: Draws) -> np.ndarray:
+    """For each row, the neighbouring rows that share its draws, as frames do. Padded with -1."""
+    seeds = rng._task.seeds()
+    edges = np.flatnonzero(np.r_[True, seeds[1:] != seeds[:-1], True])
+    counts = np.diff(edges)
+    frames = np.arange(counts.max())
+    return np.where(frames < counts[:, None], edges[:-1, None] + frames, -1).repeat(counts, axis=0)
+
+
 def branch(stream: int, number: int) -> int:
     """The stream of the `number`-th transform inside the one with `stream`."""
     return keys.derive(~stream, number)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Sequence
+
+import numpy as np
 
 from batchload.bridge import arrays
 from batchload.formats.decoding import Decoding
+from batchload.graph.types import ArrayType, Role
 from batchload.sampling.task import Indices
 from batchload.sources.photos import PhotoSource
 from batchload.sources.stores import FileStore
@@ -36,9 +40,27 @@ class AnnotatedSource(PhotoSource):
     def read(self, indices: Indices, batch: Batch) -> tuple[Column, Items]:
         photos, numbers = super().read(indices, batch)
         labels: list[Any] = [None] * len(numbers)
+        heights, widths = (np.broadcast_to(size, len(labels)) for size in photos.pixels().shape[:2])
         for row, index in enumerate(numbers.values):
             try:
-                labels[row] = None if index is None else self._dataset.label(index)
+                if index is not None:
+                    labels[row] = self._dataset.label(index)
+                    self._require_upright(index, int(heights[row]), int(widths[row]))
             except Exception as error:  # a parser's, of any type
                 batch.fail(row, error, self.name)
+        if self._dataset.columns:
+            boxes = ArrayType(photos.library, (None, self._dataset.columns), np.dtype(float))
+            batch.settled = {1: boxes._replace(role=Role.BOXES)}
         return photos, Items(labels, arrays.current_library() if self._dataset.has_masks else None)
+
+    def _require_upright(self, index: int, height: int, width: int) -> None:
+        """Labelling tools and MXNet differ in when they obey an EXIF orientation."""
+        aspect_ratio = self._dataset.aspect_ratio
+        if aspect_ratio is None or self._front is not None or height == width:
+            return
+        if math.isclose(aspect_ratio(index), height / width):
+            raise ValueError(
+                f"the photo is {width} wide and {height} high, but its annotated size has those "
+                "swapped, so its boxes lie elsewhere. Save it as it was annotated, without an EXIF "
+                "orientation, or correct the annotation's size"
+            )

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from typing import Any, Callable, Hashable, NamedTuple, cast
-
-import numpy as np
+from typing import Any, Hashable, NamedTuple, cast
 
 from batchload.bridge import arrays
-from batchload.common.errors import InputError, shape_text
+from batchload.common.errors import InputError
 from batchload.graph import roles
 from batchload.graph.builder import Builder
-from batchload.graph.coordinates import Track, is_kept
 from batchload.graph.expr import Expr, Outputs
-from batchload.graph.operations import Annotate, CallUser, Operation
-from batchload.graph.params import Param, compute
-from batchload.graph.types import ArrayType, Role
-from batchload.steps import trees
+from batchload.graph.operations import NEAREST, CallUser, Resize
+from batchload.graph.types import ArrayType, Layout, Role
+from batchload.steps import followers, pairs, trees
 from batchload.steps.base import ExplainRow, Step
-from batchload.steps.coordinates import unmoved
 from batchload.steps.guards import Guards
 from batchload.steps.inputs import Inputs, type_of_rows
-from batchload.steps.selection import ARGUMENTS, Selection
-
-_COORDINATES = (Role.BOXES, Role.KEYPOINTS)
-_FLOAT32 = np.dtype(np.float32)
+from batchload.steps.selection import Selection
 
 
 class Attached(NamedTuple):
@@ -51,6 +42,7 @@ class Emitter:
     _joins_neighbours = False  # whether it can share a graph, where others need a whole batch
     _mixes_labels = False
     _moves_pixels = False
+    _sets_size = False  # whether paired images of any sizes all come out in the one that it names
     _is_per_sample_safe = False  # whether a step of its own gives a sample what it gets alone
     _ndim_of_batches = 4
 
@@ -75,74 +67,66 @@ class Emitter:
 
 def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
     """The sample after the transform. Each image gets the same draws, and the rest follow."""
-    # Those that the transform touches are checked to be values.
+    # Those that the transform touches are checked to be expressions.
     fields = cast("dict[Hashable, Expr]", trees.fields(outputs))
     chosen = _roles(attached, list(fields))
-    annotated = {key: role for key, role in chosen.items() if role in _COORDINATES}
     builders = {
-        key: (role, _builder(attached, key, fields[key], role, inputs))
+        key: _builder(attached, key, fields[key], role, inputs)
         for key, role in chosen.items()
-        if key not in annotated
+        if role not in followers.ROLES
     }
-    (lead_key, (_, lead)), *others = builders.items()
-    lead.lead = fields[lead_key].source
-    image = functools.partial(_type_before, attached, fields[lead_key], inputs)
-    earlier = {key: _so_far(attached, key, fields[key], role) for key, role in annotated.items()}
-    if boxes := [each for each in earlier.values() if each.role is Role.BOXES]:
-        for _, field in builders.values():
-            field.boxes_after = functools.partial(_boxes_after, boxes[0], image)
+    images = [key for key in builders if chosen[key] is Role.IMAGE]
+    lead = builders[images[0]]
+    lead.lead = fields[images[0]].source
+    before = {
+        key: functools.partial(_image_before, attached, fields[key], builders[key], inputs)
+        for key in images
+    }
+    image = before[images[0]]
+    objects = followers.Objects(fields, chosen, attached.selection, image, inputs)
+    lead.boxes_after = objects.boxes_after
     attached.transform._emit_operations(lead)
     is_users = any(isinstance(operation, CallUser) for operation in lead.operations)
-    for _, (role, field) in others:
-        if role is not Role.IMAGE:
-            if not is_users:
-                roles.admit(image(), role, field)
-            roles.follow(lead.operations, role, field)
-        elif is_users:
-            field.operations += lead.operations
+    for key in images[1:]:
+        if is_users:
+            builders[key].operations += lead.operations
         else:
-            attached.transform._emit_operations(field)
-    for key, (_, field) in builders.items():
-        fields[key] = _extended(fields[key], field, attached.keeps_library)
-    for key, annotate in earlier.items():
-        operations: list[Any] = [annotate]
-        if isinstance(call := next(iter(lead.operations), None), CallUser):
-            operations.append(roles.users_rule(call, annotate.role))
-        else:
-            operations = [_moved(annotate, image(), lead.operations)]
-        # Not exact: the number of rows depends on the batch, so no traced function can follow.
-        after = ArrayType(arrays.current_library(), (None, None), _FLOAT32, is_exact=False)
-        fields[key] = Expr(fields[key].source, tuple(operations), after, keeps_library=False)
-    return trees.with_fields(outputs, cast("dict[Hashable, Outputs]", fields))
+            builders[key].boxes_after = lead.boxes_after
+            attached.transform._emit_operations(builders[key])
+    if len(images) > 1 and not is_users and not attached.transform._sets_size:
+        given = [before[key]() for key in images] if roles.counts_pixels(lead.operations) else []
+        if given and pairs.may_differ(given):
+            _emit_for_pair(attached, [builders[key] for key in images], given)
+    for key in builders.keys() - images:
+        if not is_users:
+            roles.admit(image(), chosen[key], builders[key])
+        roles.follow(lead.operations, chosen[key], builders[key])
+    made = objects.after(lead.operations)
+    for key, builder in builders.items():
+        made[key] = _extended(fields[key], builder, attached.keeps_library)
+    return trees.with_fields(outputs, cast("dict[Hashable, Outputs]", {**fields, **made}))
 
 
-def _so_far(attached: Attached, key: Hashable, value: Any, role: Role) -> Annotate:
-    """What the stages before this one have made of a field of boxes or keypoints."""
-    if isinstance(value, Expr) and not value.operations:
-        return unmoved(role, attached.selection)
-    (first, *rest) = getattr(value, "operations", [None])
-    if rest or not isinstance(first, Annotate) or first.role is not role:
-        raise InputError(f"{ARGUMENTS[role]}= needs an array of rows, but field {key!r} holds none")
-    least = max(first.min_visibility, attached.selection.min_visibility)
-    return dataclasses.replace(first, min_visibility=least)
+def _emit_for_pair(attached: Attached, builders: list[Builder], given: list[ArrayType]) -> None:
+    """Replace their operations by those for the size of the smallest, scaled up for each."""
+    size, boxes_after = pairs.smallest_size(given), builders[0].boxes_after
+    for builder, own in zip(builders, given):
+        small = Builder(
+            functools.partial(own.with_size, *size), attached.transform, attached.stream
+        )
+        small.boxes_after = lambda later: boxes_after([Resize(size[0], size[1], NEAREST), *later])
+        attached.transform._emit_operations(small)
+        builder.operations, builder.known_type = [], own
+        builder.factor, check = pairs.factor_of(own.size, size, attached.label)
+        roles.follow([check, *small.operations], Role.IMAGE, builder)
 
 
-def _moved(annotate: Annotate, image: ArrayType, operations: list[Operation]) -> Annotate:
-    if len(image.shape) < 2:
-        shape = shape_text(image.shape)
-        raise InputError(f"{ARGUMENTS[annotate.role]}= needs images, not samples of {shape}")
-    track = Track(annotate.rows, image.size)
-    if annotate.rows is annotate.given:
-        roles.clip(annotate.role, track)
-    roles.follow(operations, annotate.role, track)
-    return dataclasses.replace(annotate, rows=track.rows)
-
-
-def _boxes_after(
-    boxes: Annotate, image: Callable[[], ArrayType], operations: list[Operation]
-) -> tuple[Param, Param]:
-    rows = _moved(boxes, image(), operations).rows
-    return rows, compute(is_kept, rows, boxes.min_visibility)
+def _image_before(attached: Attached, expr: Expr, builder: Builder, inputs: Inputs) -> ArrayType:
+    """An image's type before the transform, for the fields that need to know its size."""
+    given = _type_before(attached, expr, inputs)
+    given = given._replace(layout=given.layout or builder.given_layout)
+    Builder(lambda: given, attached.transform, 0).require_clear_layout()
+    return given
 
 
 def _roles(attached: Attached, keys: list[Hashable]) -> dict[Hashable, Role]:
@@ -168,7 +152,10 @@ def _builder(attached: Attached, key: Hashable, value: Any, role: Role, inputs: 
 def _type_before(
     attached: Attached, value: Expr, inputs: Inputs, role: Role = Role.IMAGE
 ) -> ArrayType:
-    return (value.type or inputs.require(value.source, attached.label))._replace(role=role)
+    given = (value.type or inputs.require(value.source, attached.label))._replace(role=role)
+    layout = attached.selection.layout
+    is_told = layout and role is Role.IMAGE and given.layout_in_doubt
+    return given._replace(layout=Layout[layout]) if layout and is_told else given
 
 
 def _extended(value: Expr, field: Builder, keeps_library: bool) -> Expr:

@@ -12,8 +12,11 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import shape_text
 from batchload.fusion import rules
 from batchload.fusion.chain import Chain
+from batchload.graph import coordinates
 from batchload.graph import operations as op
-from batchload.steps import coordinates
+from batchload.graph.coordinates import PADDING
+from batchload.graph.types import Role
+from batchload.steps import objects
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows
 from batchload.steps.inputs import column_of
@@ -93,7 +96,35 @@ def _mix_labels(
 
 
 def _annotate(operation: op.Annotate, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
-    return coordinates.finished(operation, run.of(operation.rows))
+    rows, boxes = run.of(operation.rows), operation.boxes
+    if operation.role is Role.BOXES:
+        objects.require_none_left_behind(operation, run)
+        values = coordinates.in_order(rows[..., :-1], objects.kept_rows(operation, run))
+        return Rows(values.astype(np.float32), None, arrays.current_library())
+    if boxes is not None and rows.ndim == 4:
+        objects.require_row_for_each(operation.role, column, boxes, run)
+        rows = coordinates.in_order(rows, _rows_left(boxes, run))
+    return Rows(coordinates.finished_points(rows), None, arrays.current_library())
+
+
+def _follow_boxes(follow: op.FollowBoxes, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
+    if follow.boxes is None:
+        counts = objects.row_counts(column)
+        order = coordinates.rows_first(np.arange(counts.max()) < counts[:, None])
+        return follow.read(column, order, run, follow)
+    result = follow.read(column, _rows_left(follow.boxes, run), run, follow)
+    objects.require_row_for_each(follow.role, column, follow.boxes, run)
+    return result
+
+
+def _rows_left(boxes: op.Annotate, run: GraphRun) -> np.ndarray:
+    """As `objects.kept_rows`, with -1 also for the boxes that the user's `apply_boxes` drops."""
+    order = objects.kept_rows(boxes, run)
+    if boxes.users_rule is not None:
+        column = _annotate(boxes, Items([]), run, ArrayLibrary.NUMPY)
+        moved = _call_user(boxes.users_rule, column, run, ArrayLibrary.NUMPY).stacked()
+        order[(moved[..., :4] == PADDING).all(axis=-1)] = PADDING
+    return order
 
 
 def _call_user(call: op.CallUser, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
@@ -148,4 +179,5 @@ PASSES: dict[type, Callable[[Any, Column, GraphRun, ArrayLibrary], Column]] = {
     op.MixLabels: _mix_labels,
     op.CallUser: _call_user,
     op.Annotate: _annotate,
+    op.FollowBoxes: _follow_boxes,
 }

@@ -65,18 +65,14 @@ class BoundGraph:
             for value in exprs_in(graph.outputs)
         }
         self._open_inputs = {key: given for key, given in graph.inputs.items() if given.is_ragged}
-        self._annotated = [
-            (value.source, first)
-            for value in self.lanes
-            for first in value.operations[:1]
-            if isinstance(first, op.Annotate)
-        ]
         # Where the shape would mislead a later step about the layout.
         self._settled = {
             key: value.type.without_params()
             for key, value in trees.fields(graph.outputs).items()
             if isinstance(value, Expr) and value.type and not delivers
-            if value.type.likely_layout is not value.type._replace(layout=None).likely_layout
+            for guessed in [value.type._replace(layout=None)]
+            if value.type.layout
+            and (guessed.layout_in_doubt or guessed.likely_layout is not value.type.layout)
         }
 
     def run(self, batch: Batch, data: trees.Tree) -> None:
@@ -86,8 +82,6 @@ class BoundGraph:
             for size, found in zip(given.shape, run.pixels(cast(Column, run.fields[key])).shape):
                 if isinstance(size, Param):
                     run.supply(size, found)
-        for key, annotate in self._annotated:  # first, since an image's crop may depend on them
-            run.supply(annotate.given, annotate.read(run.fields[key], key, batch))
         batch.data = self._made(self.graph.outputs, run, [])
         if self._settled:
             batch.settled = {**batch.settled, **self._settled}

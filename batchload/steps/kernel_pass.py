@@ -12,7 +12,7 @@ from batchload.fusion import rules
 from batchload.fusion.chain import Chain
 from batchload.fusion.program import Program
 from batchload.graph.operations import Operation, result_of
-from batchload.graph.params import Evaluation, params_in
+from batchload.graph.params import Evaluation, Param, params_in
 from batchload.graph.types import ArrayType
 from batchload.sampling.task import Task
 from batchload.steps import trees
@@ -22,6 +22,9 @@ from batchload.steps.columns import Column, Delivered, Items, Rows
 # Drawing and fusing have a fixed cost, so up to this many samples are drawn for at once.
 _MOST_AHEAD = 16384
 
+# Every run supplies these, for numbers that are read from a field.
+BATCH, FIELDS = Param(None), Param(None)
+
 
 class GraphRun(Evaluation):
     """One batch on its way through a graph, with what its passes share."""
@@ -30,6 +33,8 @@ class GraphRun(Evaluation):
         super().__init__(batch.task)
         self.batch = batch
         self.fields = fields
+        self.supply(BATCH, batch)
+        self.supply(FIELDS, fields)
         self.users_draws: list[tuple[list[int], object]] = []  # rows, and their parameters
         self._pixels: dict[Column, Pixels] = {}
 

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from batchload.bridge import arrays
+from batchload.common.errors import RowProblem
 from batchload.common.naming import name_of
 from batchload.steps import samples, trees
 from batchload.steps.base import ExplainRow, Runs, Step
@@ -74,6 +75,8 @@ class SampleStep(Step):
         self.snapshots = snapshots
         self.stream = calls[0].stream
         self.label = " + ".join(call.label for call in calls)
+        # For batchload's transforms, which would take a clip for a batch.
+        self._clip_checks = [getattr(call.function, "_require_no_clip", None) for call in calls]
         self.signature = (
             snapshots,
             *(
@@ -99,8 +102,12 @@ class SampleStep(Step):
                 yield None
                 continue
             try:
-                for at, call in enumerate(calls_for(row)):  # noqa: B007
+                for at, call in enumerate(calls_for(row)):
+                    if check := self._clip_checks[at]:
+                        check(sample[0] if isinstance(sample, tuple) and sample else sample)
                     sample = call.apply(sample)
+            except RowProblem as problem:  # a mistake in the pipeline, so it is never skipped
+                raise RowProblem(row, problem.text, problem.error_type) from None
             except Exception as error:
                 batch.fail(row, error, _culprit(self.calls[at], sample, error))
                 sample = None

@@ -10,7 +10,13 @@ from batchload.common.naming import name_of
 from batchload.common.stored import stored
 from batchload.graph.types import Role
 
-ARGUMENTS = {Role.MASK: "masks", Role.BOXES: "boxes", Role.KEYPOINTS: "keypoints"}
+ARGUMENTS = {
+    Role.MASK: "masks",
+    Role.BOXES: "boxes",
+    Role.KEYPOINTS: "keypoints",
+    Role.INSTANCES: "instances",
+    Role.BOX_LABELS: "labels",
+}
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -24,22 +30,32 @@ class Selection(NamedTuple):
     boxes: tuple[Hashable, ...] = ()
     keypoints: tuple[Hashable, ...] = ()
     min_visibility: float = 0.0
+    labels: tuple[Hashable, ...] | None = None  # () says that there are none
+    instances: tuple[Hashable, ...] = ()
+    layout: str | None = None
 
     @classmethod
     def parse(
-        cls, fields: Any, masks: Any, boxes: Any, keypoints: Any, min_visibility: Any
+        cls, fields: Any, labels: Any, min_visibility: Any, layout: Any, **followers: Any
     ) -> Selection:
-        takes_all = isinstance(fields, str) and fields == "all"
-        if Arguments().probability("min_visibility", min_visibility) and boxes is None:
-            raise ValueError("min_visibility is about boxes; name their field, such as boxes=1")
-        return cls(
-            () if takes_all else _keys("fields", fields),
-            _keys("masks", masks),
-            takes_all,
-            _keys("boxes", boxes),
-            _keys("keypoints", keypoints),
-            min_visibility,
-        )
+        takes_all, check = isinstance(fields, str) and fields == "all", Arguments()
+        has_no_labels = isinstance(labels, (tuple, list)) and not labels
+        selection = cls(
+            fields=() if takes_all else _keys("fields", fields),
+            takes_all=takes_all,
+            min_visibility=check.probability("min_visibility", min_visibility),
+            labels=() if has_no_labels else _keys("labels", labels) or None,
+            layout=check.choice("layout", layout, (None, "HWC", "CHW")),
+        )._replace(**{name: _keys(name, keys) for name, keys in followers.items()})  # type: ignore[arg-type]
+        for name in ("min_visibility", "labels"):
+            if getattr(selection, name) and not selection.boxes:
+                raise ValueError(f"{name} is about boxes; name their field, such as boxes=1")
+        return selection
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it names fields whose number of rows may differ between samples."""
+        return bool(self.boxes or self.keypoints or self.instances)
 
     @property
     def following(self) -> str:
@@ -62,7 +78,7 @@ class Selection(NamedTuple):
     def followers(self, keys: Sequence[Hashable]) -> dict[Hashable, Role]:
         roles: dict[Hashable, Role] = {}
         for role, name in ARGUMENTS.items():
-            for key in _resolve(name, getattr(self, name), keys):
+            for key in _resolve(name, getattr(self, name) or (), keys):
                 if roles.setdefault(key, role) is not role:
                     both = f"{ARGUMENTS[roles[key]]}= and {name}="
                     raise ValueError(f"{both} both name field {key!r}; give each its own")
@@ -88,9 +104,13 @@ class Arity(NamedTuple):
         required = sum(parameter.default is parameter.empty for parameter in positional)
         return cls(required, float("inf") if is_open else len(positional))
 
+    @property
+    def takes_one(self) -> bool:
+        return self.required <= 1 <= self.most < float("inf")
+
     def takes_all(self, function: Callable[..., Any], field_count: int) -> bool:
         """Whether the function gets every field, and not just the first."""
-        if self.required <= 1 <= self.most < float("inf"):
+        if self.takes_one:
             return False
         if self.required <= field_count <= self.most:
             return True

@@ -16,6 +16,8 @@ class Annotated(NamedTuple):
     path: Callable[[int], str]
     label: Callable[[int], np.ndarray]
     has_masks: bool = False  # then Pillow reads the photo, and both become float32 NDArrays
+    aspect_ratio: Callable[[int], float] | None = None  # width over height, as annotated
+    columns: int = 0  # of the boxes, where a photo without any has an array that does not tell
 
 
 def annotated(dataset: Any) -> Annotated | None:
@@ -29,12 +31,15 @@ def annotated(dataset: Any) -> Annotated | None:
             lambda: len(dataset._items),
             lambda index: dataset._image_path.format(*dataset._items[index]),
             lambda index: _voc_boxes(dataset, index),
+            aspect_ratio=lambda index: _voc_aspect_ratio(dataset, index),
+            columns=6,
         )
     if name == "COCODetection" and dataset._transform is None:
         return Annotated(
             lambda: len(dataset._items),
             lambda index: dataset._items[index],
             lambda index: np.array(dataset._labels[index]),
+            aspect_ratio=lambda index: _coco_aspect_ratio(dataset, index),
         )
     if name == "VOCSegmentation" and dataset.mode == "testval" and dataset.transform is None:
         return Annotated(
@@ -49,6 +54,17 @@ def annotated(dataset: Any) -> Annotated | None:
 def _voc_boxes(dataset: Any, index: int) -> np.ndarray:
     cache = dataset._label_cache
     return cache[index].copy() if cache else dataset._load_label(index)
+
+
+def _voc_aspect_ratio(dataset: Any, index: int) -> float:
+    """Known once the label is loaded, unless a subclass does that. Otherwise 0."""
+    width, height = getattr(dataset, "_im_shapes", {}).get(index, (0, 0))
+    return width / height if height else 0
+
+
+def _coco_aspect_ratio(dataset: Any, index: int) -> float:
+    ratios = getattr(dataset, "_im_aspect_ratios", None) or ()
+    return ratios[index] if len(ratios) == len(dataset._items) else 0
 
 
 def _voc_mask(path: str) -> np.ndarray:

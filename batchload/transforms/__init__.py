@@ -14,7 +14,7 @@ from batchload.transforms.colour import (
     RandomLighting,
     RandomSaturation,
 )
-from batchload.transforms.compose import Compose, RandomApply
+from batchload.transforms.compose import Compose, RandomApply, RandomChoice
 from batchload.transforms.convert import Cast, Normalize, ToTensor
 from batchload.transforms.crops import (
     CenterCrop,
@@ -24,11 +24,23 @@ from batchload.transforms.crops import (
     RandomResizedCrop,
 )
 from batchload.transforms.erasing import Cutout, RandomErasing
-from batchload.transforms.filters import GaussianBlur, RandomSolarize
-from batchload.transforms.geometry import Pad, RandomFlipLeftRight, RandomFlipTopBottom, Resize
+from batchload.transforms.filters import GaussianBlur, GaussianNoise, RandomSolarize
+from batchload.transforms.geometry import (
+    Letterbox,
+    Pad,
+    RandomFlipLeftRight,
+    RandomFlipTopBottom,
+    Resize,
+)
 from batchload.transforms.mixing import CutMix, MixUp
 from batchload.transforms.randaugment import AutoAugment, RandAugment, TrivialAugment
-from batchload.transforms.rotation import RandomAffine, RandomRotation, Rotate
+from batchload.transforms.rotation import (
+    RandomAffine,
+    RandomPerspective,
+    RandomRotate90,
+    RandomRotation,
+    Rotate,
+)
 from batchload.transforms.scaling import MultiScale, RandomExpand, RandomRescale
 from batchload.transforms.views import Clip, Views
 
@@ -43,6 +55,8 @@ __all__ = [
     "Cutout",
     "Draws",
     "GaussianBlur",
+    "GaussianNoise",
+    "Letterbox",
     "MixUp",
     "MultiScale",
     "Normalize",
@@ -51,6 +65,7 @@ __all__ = [
     "RandomAffine",
     "RandomApply",
     "RandomBrightness",
+    "RandomChoice",
     "RandomColorJitter",
     "RandomContrast",
     "RandomCrop",
@@ -62,8 +77,10 @@ __all__ = [
     "RandomHue",
     "RandomIoUCrop",
     "RandomLighting",
+    "RandomPerspective",
     "RandomRescale",
     "RandomResizedCrop",
+    "RandomRotate90",
     "RandomRotation",
     "RandomSaturation",
     "RandomSolarize",

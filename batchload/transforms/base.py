@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
-import warnings
 from typing import Any, Callable
 
 import numpy as np
 
+from batchload.bridge.arrays import ArrayLibrary
 from batchload.bridge.block_child import BlockChild
+from batchload.common.errors import InputError, RowProblem
 from batchload.common.naming import location_of
 from batchload.common.stored import stored
 from batchload.graph.builder import Builder
 from batchload.graph.coordinates import PADDING
 from batchload.graph.operations import CallUser
-from batchload.graph.types import Role
+from batchload.graph.types import ArrayType, Role
 from batchload.sampling.draws import Draws
 from batchload.steps.attached import Emitter
 from batchload.steps.base import ExplainRow
 from batchload.steps.direct import apply_directly
 from batchload.steps.guards import Guards
+
+_ORDINARY_IMAGES = (
+    ArrayType(ArrayLibrary.NUMPY, (None, None, 3), np.dtype(np.uint8)),
+    ArrayType(ArrayLibrary.NUMPY, (3, None, None), np.dtype(np.float32)),
+)
 
 _methods_of = operator.attrgetter(
     "draw", "apply_batch", "apply_masks", "apply_boxes", "apply_keypoints"
@@ -62,7 +69,10 @@ class Transform(Emitter, BlockChild):
         raise NotImplementedError(f"{type(self).__name__} must define apply_batch(images, params)")
 
     def apply_masks(self, masks: np.ndarray, params: Any) -> np.ndarray:
-        """Return the new masks. Override it if the transform moves pixels."""
+        """Return the new masks. Override it if the transform moves pixels.
+
+        Instances arrive here too, with the objects as their channels.
+        """
         return masks
 
     def apply_boxes(self, boxes: np.ndarray, params: Any) -> np.ndarray:
@@ -70,7 +80,7 @@ class Transform(Emitter, BlockChild):
         return boxes
 
     def apply_keypoints(self, keypoints: np.ndarray, params: Any) -> np.ndarray:
-        """Likewise for keypoints."""
+        """Likewise for keypoints, which have one more axis if there is a set for each object."""
         return keypoints
 
     def __call__(self, *fields: Any) -> Any:
@@ -83,6 +93,7 @@ class Transform(Emitter, BlockChild):
     def _emit_operations(self, image: Builder) -> None:
         rules: dict[Role, Callable[..., Any]] = {
             Role.MASK: self.apply_masks,
+            Role.INSTANCES: _as_channels(self.apply_masks),
             Role.BOXES: _keeping_padding(self.apply_boxes),
             Role.KEYPOINTS: _keeping_padding(self.apply_keypoints),
         }
@@ -105,6 +116,14 @@ class Transform(Emitter, BlockChild):
                 is_required = parameter.default is parameter.empty
                 shown.append(repr(value) if is_required else f"{name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _as_channels(method: Callable[[np.ndarray, Any], Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def apply(instances: np.ndarray, params: Any) -> Any:
+        return np.moveaxis(method(np.moveaxis(instances, 1, -1), params), -1, 1)
+
+    return apply
 
 
 def _keeping_padding(method: Callable[[np.ndarray, Any], Any]) -> Callable[..., Any]:
@@ -131,13 +150,22 @@ class BuiltIn(Transform):
                 f"{cls.__name__} defines {ignored[0]}, which a built-in transform never calls; "
                 "subclass Transform, or override forward"
             )
-        # Only a warning, since a subclass may have such a method for its own use.
-        if ignored := sorted({"apply_boxes", "apply_keypoints"} & set(vars(cls))):
-            warnings.warn(
-                f"{cls.__name__} defines {ignored[0]}, which the loader never calls on a built-in "
-                "transform; subclass Transform to move them yourself",
-                stacklevel=2,
-            )
+
+    def _require_no_clip(self, sample: Any) -> None:
+        """For a per-sample call, in which it would take four axes for a batch."""
+        if getattr(sample, "ndim", 0) == 4 and self._draws():
+            text = f"has four axes, so {self!r} would draw for each frame apart; put it inside Clip"
+            raise RowProblem(0, text, InputError)
+
+    def _draws(self) -> bool:
+        """Whether it does for an ordinary image, before or after `ToTensor`."""
+        for given in _ORDINARY_IMAGES:
+            builder = Builder(given.with_params, self, stream=0)
+            with contextlib.suppress(InputError):
+                self._emit_operations(builder)
+            if builder.has_drawn:
+                return True
+        return False
 
     def _watch_settings(self, guards: Guards) -> list[Any]:
         for name in list(vars(self)):  # a subclass may call `__init__` again, for another size

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import textwrap
-from typing import Any, Callable, Iterable, Iterator, cast
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from batchload.common.arguments import Arguments
 from batchload.common.errors import InputError
 from batchload.common.stored import stored
 from batchload.graph.builder import Builder
-from batchload.sampling.draws import branch
+from batchload.sampling.draws import Draws, branch
 from batchload.steps.assembly import assemble, is_fusable, runs_as_defined
 from batchload.steps.attached import Attached
 from batchload.steps.base import ExplainRow, Step
@@ -78,6 +79,13 @@ class Compose(Transform):
                     images = member(images)
         return images if labels is None else (images, labels)
 
+    def _require_no_clip(self, sample: Any) -> None:
+        """As far as only built-in transforms come first, since other code may change the axes."""
+        for member in _flattened(self) if getattr(sample, "ndim", 0) == 4 else ():
+            if not isinstance(member, BuiltIn):
+                break
+            member._require_no_clip(sample)
+
     def _watch_settings(self, guards: Guards) -> list[Member]:
         return guards.items(guards.attribute(self, "_transforms"))
 
@@ -89,7 +97,89 @@ class Compose(Transform):
         return f"{type(self).__name__}([\n{textwrap.indent(members, '    ')}])"
 
 
-class RandomApply(BuiltIn):
+class Branching(BuiltIn):
+    """Gives each sample one of its options, which are what `_held` returns, or none of them."""
+
+    p: Any
+    transforms: Any
+    _leaves_none_out: bool
+
+    def _draw(self, rng: Draws) -> np.ndarray:
+        """The number of each sample's option."""
+        raise NotImplementedError
+
+    def _converted(self, convert: Callable[[Member], list[Member]]) -> Branching:
+        """The same, with what `convert` makes of each option."""
+        raise NotImplementedError
+
+    def _draws(self) -> bool:
+        return True
+
+    def _option(self, transforms: Any) -> Member:
+        option = Compose(transforms) if isinstance(transforms, (list, tuple)) else transforms
+        _require_callable(self, option)
+        if any(isinstance(member, Mixer) for member in flatten(option)):
+            name = type(self).__name__
+            raise ValueError(f"{name} cannot hold MixUp or CutMix; set their own p instead")
+        return option
+
+    def _numbered(self) -> list[list[tuple[int, Any]]]:
+        """The members of each option, with the numbers of their streams."""
+        numbers = itertools.count()
+        return [[(next(numbers), member) for member in flatten(each)] for each in self._held()]
+
+    def _members(self) -> list[Any]:
+        return [member for option in self._held() for member in flatten(option)]
+
+    @property
+    def _joins_neighbours(self) -> bool:  # type: ignore[override]
+        return all(map(is_fusable, self._members()))
+
+    def _emit_operations(self, image: Builder) -> None:
+        options = [functools.partial(self._emit_option, image, each) for each in self._numbered()]
+        image.one_of(image.draw(self._draw), options, is_complete=self._leaves_none_out)
+
+    def _emit_option(self, image: Builder, members: list[tuple[int, Any]]) -> None:
+        before = image.type
+        for number, member in members:
+            with image.member(member, number):
+                member._emit_operations(image)
+        forms = [(it.dtype, len(it.shape), it.likely_layout) for it in (before, image.type)]
+        if forms[0] != forms[1]:
+            raise self._mismatch()
+
+    def _explain_row(self) -> ExplainRow:
+        row = super()._explain_row()
+        for member in self._members():
+            inner = member._explain_row()
+            row = row.noting(inner.note)._replace(is_batched=row.is_batched and inner.is_batched)
+        return row
+
+    def _watch_settings(self, guards: Guards) -> list[Member]:
+        guards.attribute(self, "p")
+        guards.attribute(self, "transforms")
+        return list(self._held())
+
+    def _step_of_its_own(self, attached: Attached) -> Step | None:
+        if self._joins_neighbours:
+            return None
+        chains = [
+            assemble(
+                attached._replace(transform=member, stream=branch(attached.stream, number))
+                for number, member in members
+            )
+            for members in self._numbered()
+        ]
+        return SubsetStep(attached, chains, self._draw, self._mismatch)
+
+    def _mismatch(self) -> InputError:
+        return InputError(
+            f"{self!r} would give only some samples a new dtype or layout; "
+            "move Cast and ToTensor out of it"
+        )
+
+
+class RandomApply(Branching):
     """Apply a transform to each sample with probability `p`.
 
     Parameters
@@ -106,15 +196,12 @@ class RandomApply(BuiltIn):
     (8, 32, 32, 3)
     """
 
+    _leaves_none_out = False
+
     def __init__(
         self, transforms: Member | list[Member] | tuple[Member, ...], p: float = 0.5
     ) -> None:
-        self.transforms: Any = (
-            Compose(transforms) if isinstance(transforms, (list, tuple)) else transforms
-        )
-        _require_callable(self, self.transforms)
-        if any(isinstance(member, Mixer) for member in flatten(self.transforms)):
-            raise ValueError("RandomApply cannot hold MixUp or CutMix; set their own p instead")
+        self.transforms = self._option(transforms)
         self.p = Arguments(self).probability("p", p)
 
     def forward(self, images: Any) -> Any:
@@ -127,45 +214,60 @@ class RandomApply(BuiltIn):
     def _held(self) -> Iterable[Member]:
         return (self.transforms,)
 
-    @property
-    def _joins_neighbours(self) -> bool:  # type: ignore[override]
-        return all(map(is_fusable, flatten(self.transforms)))
+    def _draw(self, rng: Draws) -> np.ndarray:
+        return np.where(rng.coin(self.p), 0, -1)
 
-    def _emit_operations(self, image: Builder) -> None:
-        before = image.type
-        with image.only(image.draw(lambda rng: rng.coin(self.p))):
-            for number, member in enumerate(flatten(self.transforms)):
-                with image.member(member, number):
-                    cast(BuiltIn, member)._emit_operations(image)
-            forms = [(it.dtype, len(it.shape), it.likely_layout) for it in (before, image.type)]
-            if forms[0] != forms[1]:
-                raise self._mismatch()
+    def _converted(self, convert: Callable[[Member], list[Member]]) -> RandomApply:
+        return RandomApply(convert(self.transforms), self.p)
 
-    def _explain_row(self) -> ExplainRow:
-        row = super()._explain_row()
-        for member in flatten(self.transforms):
-            inner = cast(BuiltIn, member)._explain_row()
-            row = row.noting(inner.note)._replace(is_batched=row.is_batched and inner.is_batched)
-        return row
 
-    def _watch_settings(self, guards: Guards) -> list[Member]:
-        guards.attribute(self, "p")
-        return [guards.attribute(self, "transforms")]
+class RandomChoice(Branching):
+    """Apply one of several transforms to each sample.
 
-    def _step_of_its_own(self, attached: Attached) -> Step | None:
-        if self._joins_neighbours:
-            return None
-        inner = [
-            attached._replace(transform=member, stream=branch(attached.stream, number))
-            for number, member in enumerate(flatten(self.transforms))
-        ]
-        return SubsetStep(attached, assemble(inner), self._mismatch)
+    Parameters
+    ----------
+    transforms : list
+        For each choice a transform, or a list of them. They must keep the dtype and the layout.
+    p : sequence of float, optional
+        A weight for each choice. By default all are equally likely.
 
-    def _mismatch(self) -> InputError:
-        return InputError(
-            f"{self!r} would give only some samples a new dtype or layout; "
-            "move Cast and ToTensor out of it"
-        )
+    Examples
+    --------
+    >>> from batchload import transforms as T
+    >>> crops = RandomChoice([T.CenterCrop(24), T.RandomResizedCrop(24)], p=(1, 3))
+    >>> crops(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 24, 24, 3)
+    """
+
+    _leaves_none_out = True
+
+    def __init__(self, transforms: Sequence[Any], p: Sequence[float] | None = None) -> None:
+        check = Arguments(self)
+        is_list = isinstance(transforms, (list, tuple)) and transforms
+        check.require(is_list, "transforms", transforms, "a list with one for each choice")
+        self.transforms = tuple(map(self._option, transforms))
+        self.p = None if p is None else check.numbers("p", p)
+        holds = p is None or (np.shape(self.p) == (len(transforms),) and min(p) >= 0 and max(p) > 0)
+        check.require(holds, "p", p, f"{len(transforms)} weights, one for each choice")
+
+    def forward(self, images: Any) -> Any:
+        """Transform one image, or a batch if there are four axes."""
+        if getattr(images, "ndim", 0) == 4 or self._joins_neighbours:
+            return super().forward(images)
+        return self.transforms[self._chosen(np.random.random())](images)
+
+    def _held(self) -> Iterable[Member]:
+        return self.transforms
+
+    def _draw(self, rng: Draws) -> np.ndarray:
+        return self._chosen(rng.random())
+
+    def _chosen(self, shares: Any) -> Any:
+        ends = np.cumsum(self.p or [1] * len(self.transforms))
+        return np.searchsorted(ends / ends[-1], shares, side="right")
+
+    def _converted(self, convert: Callable[[Member], list[Member]]) -> RandomChoice:
+        return RandomChoice([convert(option) for option in self.transforms], self.p)
 
 
 def flatten(function: Member) -> list[Member]:

@@ -13,7 +13,7 @@ from batchload.graph import operations as op
 from batchload.graph.builder import Builder
 from batchload.graph.params import compute
 from batchload.kernels import overlap
-from batchload.sampling.draws import Draws
+from batchload.sampling.draws import Draws, frames_of_own_clip
 from batchload.transforms.base import BuiltIn
 from batchload.transforms.geometry import Resampling, add_border, choose
 
@@ -74,7 +74,7 @@ class CenterCrop(_Crop):
     ----------
     size : int or (width, height)
         The size of the result.
-    interpolation : int
+    interpolation, antialias
         As for `Resize`.
 
     Examples
@@ -83,10 +83,12 @@ class CenterCrop(_Crop):
     (8, 16, 24, 3)
     """
 
-    def __init__(self, size: int | Sequence[int], interpolation: int = 1) -> None:
+    def __init__(
+        self, size: int | Sequence[int], interpolation: int = 1, *, antialias: bool = False
+    ) -> None:
         check = Arguments(self)
         self._size = check.size(size)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
 
     def _draw(self, rng: Draws, shape: Shape) -> Box:
         return self._centred_box(shape)
@@ -101,7 +103,7 @@ class CropResize(_Crop):
         The window, which must lie inside the image.
     size : int or (width, height), optional
         The size of the result.
-    interpolation : int, optional
+    interpolation, antialias
         As for `Resize`; bilinear by default.
 
     Examples
@@ -118,12 +120,14 @@ class CropResize(_Crop):
         height: int,
         size: int | Sequence[int] | None = None,
         interpolation: int | None = None,
+        *,
+        antialias: bool = False,
     ) -> None:
         check = Arguments(self)
         self._x, self._y = check.whole("x", x), check.whole("y", y)
         self._width, self._height = check.whole("width", width, 1), check.whole("height", height, 1)
         self._size = None if size is None else check.size(size)
-        self._interpolation = None if interpolation is None else check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
 
     def _prepare(self, image: Builder) -> None:
         bottom, right = self._y + self._height, self._x + self._width
@@ -149,7 +153,7 @@ class RandomCrop(_Crop):
         The border to add first.
     pad_value : float or sequence of float
         Its colour: one value, or one for each channel.
-    interpolation : int
+    interpolation, antialias
         As for `Resize`.
     mask_value : int
         The label of a mask's border.
@@ -171,12 +175,13 @@ class RandomCrop(_Crop):
         *,
         mask_value: int = 0,
         pad_if_needed: bool = False,
+        antialias: bool = False,
     ) -> None:
         check = Arguments(self)
         self._size = check.size(size)
         self._pad = None if pad is None else check.padding(pad)
         self._pad_value = check.numbers("pad_value", pad_value)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
         self._mask_value = check.number("mask_value", mask_value)
         self._pad_if_needed = bool(pad_if_needed)
 
@@ -211,7 +216,7 @@ class RandomResizedCrop(_Crop):
         The range of the window's share of the image's area.
     ratio : (float, float)
         The range of its width over its height.
-    interpolation : int
+    interpolation, antialias
         As for `Resize`.
 
     Examples
@@ -226,13 +231,15 @@ class RandomResizedCrop(_Crop):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3.0 / 4.0, 4.0 / 3.0),
         interpolation: int = 1,
+        *,
+        antialias: bool = False,
     ) -> None:
         check = Arguments(self)
         self._size = check.size(size)
         self._scale = check.bounds("scale", (scale, 1.0) if np.isscalar(scale) else scale)
         check.require(self._scale[0] >= 0 < self._scale[1], "scale", scale, "shares of the area")
         self._ratio = check.bounds("ratio", ratio, positive=True)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
 
     def _draw(self, rng: Draws, shape: Shape) -> Box:
         shares = rng.uniform(*self._scale, size=TRIES)
@@ -295,6 +302,9 @@ class RandomIoUCrop(BuiltIn):
     def _draw(self, rng: Draws, shape: Shape, boxes: tuple[np.ndarray, np.ndarray] | None) -> Box:
         count, limits = len(rng), np.array(self._limits, np.float64).reshape(-1, 2)
         rows, kept = boxes or (np.empty((count, 0, 4)), np.empty((count, 0), bool))
+        if (frames := frames_of_own_clip(rng)).shape[1] > 1:  # one window has to suit them all
+            rows, kept = rows[frames], kept[frames] & (frames >= 0)[..., None]
+            rows, kept = rows.reshape(count, -1, rows.shape[-1]), kept.reshape(count, -1)
         windows = np.zeros((count, 4))
         windows[:, 2], windows[:, 3] = shape[:2]
         seeds = rng.integers(0, 2**53).astype(np.uint64)

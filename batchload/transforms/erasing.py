@@ -83,7 +83,7 @@ class RandomErasing(BuiltIn):
 
 def _fill_box(image: Builder, box: tuple[Param, ...], value: Any) -> None:
     args: tuple[Any, ...] = (*box, image.type.likely_layout is Layout.CHW)
-    image.add(op.RunKernel(patch.fill_box, args, image.filling(value), only_copies=True))
+    image.add(op.FillBox(patch.fill_box, args, image.filling(value), only_copies=True))
 
 
 class Cutout(BuiltIn):
@@ -118,4 +118,5 @@ class Cutout(BuiltIn):
 
     def _emit_operations(self, image: Builder) -> None:
         image.require_image()
+        image.require_clear_layout()
         _fill_box(image, image.draw(self._draw, image.type.size), self._fill)

@@ -1,4 +1,4 @@
-"""The blur and the solarization that self-supervised recipes add to their colour changes."""
+"""Blur, noise and solarization."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from batchload.common.arguments import Arguments, height_width
 from batchload.graph import operations as op
 from batchload.graph.builder import Builder
 from batchload.graph.params import Param, compute
-from batchload.kernels import blur, tone
+from batchload.kernels import blur, noise, tone
 from batchload.sampling.draws import Draws
 from batchload.transforms.base import BuiltIn
 from batchload.transforms.colour import Colouring
@@ -64,6 +64,47 @@ class GaussianBlur(BuiltIn):
         radius = np.floor(blur.SIGMAS * sigma + 0.5)
         sizes = height_width(self._kernel_size or 2**31)
         return (sigma, *(radius.clip(max=size // 2) for size in sizes))
+
+
+class GaussianNoise(BuiltIn):
+    """Add normal noise to every value of a sample, before or after `ToTensor`, as torchvision does.
+
+    Parameters
+    ----------
+    mean : float
+        The mean of the noise. For uint8 it is a share of 255, as `sigma` is.
+    sigma : float or (float, float)
+        Its standard deviation, or a range from which each sample draws one.
+    clip : bool
+        Whether a float image that lies in 0..1 stays there. uint8 never wraps around.
+
+    Examples
+    --------
+    >>> round(GaussianNoise(sigma=0.1)(np.full((99, 99, 3), 128, np.uint8)).std() / 255, 2)
+    0.1
+    """
+
+    def __init__(
+        self, mean: float = 0.0, sigma: float | Sequence[float] = 0.1, clip: bool = True
+    ) -> None:
+        check = Arguments(self)
+        self._mean = check.number("mean", mean)
+        self._sigma = check.bounds("sigma", (sigma, sigma) if np.isscalar(sigma) else sigma)
+        check.require(self._sigma[0] >= 0, "sigma", sigma, "at least 0")
+        self._clip = bool(clip)
+
+    def _draw(self, rng: Draws) -> tuple[np.ndarray, np.ndarray]:
+        return rng.uniform(*self._sigma), rng.integers(0, 2**53)
+
+    def _emit_operations(self, image: Builder) -> None:
+        image.require_arithmetic()
+        are_bytes = image.type.dtype == np.uint8
+        holds = not are_bytes or max(abs(self._mean), self._sigma[1]) <= 1
+        image.require(holds, "takes mean and sigma as shares of 255; divide them by that")
+        (sigma, seed), unit = image.draw(self._draw), 255 if are_bytes else 1
+        args = self._mean * unit, sigma * unit, seed, self._clip and not are_bytes
+        constants = noise.quantiles()
+        image.add(op.RunKernel(noise.add_gaussian, args, constants, work_bytes=noise.WORK_BYTES))
 
 
 class RandomSolarize(Colouring):

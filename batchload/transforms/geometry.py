@@ -124,6 +124,15 @@ class Resampling(BuiltIn):
 
     _moves_pixels = True
     _interpolation: int | None
+    _antialias: bool
+
+    def _set_filter(self, interpolation: int | None, antialias: bool) -> None:
+        check = Arguments(self)
+        self._interpolation = None if interpolation is None else check.interpolation(interpolation)
+        self._antialias = bool(antialias)
+        holds = not antialias or interpolation in (None, op.BILINEAR, op.CUBIC)
+        expected = "1 (bilinear) or 2 (cubic) with antialias=True"
+        check.require(holds, "interpolation", interpolation, expected)
 
     def _resize(self, image: Builder, height: Number, width: Number) -> None:
         method = op.BILINEAR if self._interpolation is None else self._interpolation
@@ -131,8 +140,11 @@ class Resampling(BuiltIn):
         is_same_size = (height == image.shape[0]) & (width == image.shape[1])
         if is_same_size is True:
             return
+        if self._antialias:
+            need = "needs uint8 with antialias=True; put it before any Cast"
+            image.require(image.type.dtype == np.uint8, need)
         image.require_arithmetic(unless=method == op.NEAREST or is_same_size)
-        image.add(op.Resize(height, width, code))
+        image.add((op.PillowResize if self._antialias else op.Resize)(height, width, code))
 
 
 def interpolation_code(image: Builder, method: int, height: Number, width: Number) -> Number:
@@ -171,6 +183,11 @@ class Resize(Resampling):
     interpolation : int
         0 nearest, 1 bilinear, 2 cubic, 3 area, 4 Lanczos, 9 cubic to enlarge and area to shrink,
         or 10 for a random one of the first five.
+    max_size : int, optional
+        With `keep_ratio`, the most for the longer side. The shorter is then less than `size`.
+    antialias : bool
+        Resize uint8 exactly as Pillow's bilinear or bicubic filter does, which averages over all
+        pixels when it shrinks. Only the part that a crop right after it keeps is computed.
 
     Examples
     --------
@@ -178,13 +195,24 @@ class Resize(Resampling):
     (16, 24, 3)
     """
 
+    _sets_size = True
+
     def __init__(
-        self, size: int | Sequence[int], keep_ratio: bool = False, interpolation: int = 1
+        self,
+        size: int | Sequence[int],
+        keep_ratio: bool = False,
+        interpolation: int = 1,
+        *,
+        max_size: int | None = None,
+        antialias: bool = False,
     ) -> None:
         check = Arguments(self)
         self._size = check.size(size)
         self._keep_ratio = bool(keep_ratio)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
+        self._max_size = None if max_size is None else check.whole("max_size", max_size, 1)
+        holds = max_size is None or (keep_ratio and isinstance(self._size, int))
+        check.require(holds, "max_size", max_size, "None without keep_ratio=True and a single size")
 
     def _emit_operations(self, image: Builder) -> None:
         image.require_hwc()
@@ -196,4 +224,67 @@ class Resize(Resampling):
             return height_width(self._size)
         height, width = shape[:2]
         short = choose(height < width, height, width)
-        return height * self._size // short, width * self._size // short
+        height, width = height * self._size // short, width * self._size // short
+        if self._max_size is None:
+            return height, width
+        long = choose(height < width, width, height)
+        limit = choose(long > self._max_size, self._max_size, long)
+        return _at_least_one(height * limit // long), _at_least_one(width * limit // long)
+
+
+def _at_least_one(size: Size) -> Size:
+    return choose(size < 1, 1, size)
+
+
+class Letterbox(Resampling):
+    """Resize (H, W, C) images to fit into `size` with their own proportions, and pad them to it.
+
+    The image is centred, as in YOLO.
+
+    Parameters
+    ----------
+    size : int or (width, height)
+        The size of the result.
+    fill : float or sequence of float
+        The colour of the bars: one value, or one for each channel.
+    interpolation, antialias
+        As for `Resize`.
+    mask_value : int
+        The label of a mask's bars.
+
+    Examples
+    --------
+    >>> Letterbox(4, fill=9)(np.zeros((4, 8, 1), np.uint8))[:, 0, 0].tolist()
+    [9, 0, 0, 9]
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        fill: float | Sequence[float] = 0,
+        interpolation: int = 1,
+        *,
+        mask_value: int = 0,
+        antialias: bool = False,
+    ) -> None:
+        check = Arguments(self)
+        self._size = check.size(size)
+        self._fill = check.numbers("fill", fill)
+        self._set_filter(interpolation, antialias)
+        self._mask_value = check.number("mask_value", mask_value)
+
+    def _emit_operations(self, image: Builder) -> None:
+        image.require_hwc()
+        image.require_pixels()
+        self._resize(image, *compute(self._fitting_size, image.shape))
+        height, width = height_width(self._size)
+        below, beside = height - image.shape[0], width - image.shape[1]
+        sides = below // 2, below - below // 2, beside // 2, beside - beside // 2
+        add_border(image, sides, self._fill, self._mask_value)
+        image.add(op.Crop(0, 0, height, width))  # which only says that all are of one size
+
+    def _fitting_size(self, shape: Shape) -> tuple[Size, ...]:
+        height, width = height_width(self._size)
+        is_wide = shape[1] * height > shape[0] * width
+        room, side = choose(is_wide, width, height), choose(is_wide, shape[1], shape[0])
+        return tuple(_at_least_one((2 * own * room + side) // (2 * side)) for own in shape[:2])

@@ -156,6 +156,7 @@ class CutMix(Mixer):
 
     def _combine(self, image: Builder, shares: Param) -> tuple[op.RunKernel, Param]:
         image.require(len(image.shape) in (2, 3), "needs images, which have 2 or 3 axes")
+        image.require_clear_layout()
         box, shares = image.draw(_box_for, image.type.size, shares)
         args = (*box, image.type.likely_layout is Layout.CHW)
         return op.RunKernel(patch.paste_box, args, only_copies=True), shares

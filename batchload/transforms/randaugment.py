@@ -259,6 +259,8 @@ def _at_level(ranges: _Ranges, level: float) -> tuple[np.ndarray, np.ndarray]:
     amounts = np.zeros((len(Operation), 2))
     amounts[Operation.BRIGHTNESS : Operation.POSTERIZE] = 1 + signed * ranges.factor
     amounts[Operation.POSTERIZE] = 256 - 2 ** round(level * ranges.dropped_bits)
-    amounts[Operation.SOLARIZE] = math.ceil(255 * (1 - level))
+    amounts[Operation.SOLARIZE] = math.ceil(
+        round(255 * (1 - level), 9)
+    )  # 170.00000000000003 is 170
     amounts[Operation.EQUALIZE] = 1
     return matrices.reshape(-1, 6), amounts.ravel()

@@ -1,4 +1,4 @@
-"""Rotation of float32 (C, H, W) images as Gluon has it, and affine maps of (H, W, C) ones."""
+"""Rotation of float32 (C, H, W) images as Gluon has it, and warps of (H, W, C) ones."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from batchload.kernels import warp
 from batchload.sampling.draws import Draws
 from batchload.transforms.base import BuiltIn
 
+_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])  # once around
+
 
 class _Rotation(BuiltIn):
     _moves_pixels = True
@@ -28,7 +30,7 @@ class _Rotation(BuiltIn):
 
     def _rotation(self, image: Builder, degrees: float | Param) -> op.Rotate:
         image.require(image.type.dtype == np.float32, "needs float32; put it after ToTensor")
-        image.require_chw()
+        image.require_chw(moves=True)
         zoom = warp.ZOOM_IN if self._zoom_in else warp.ZOOM_OUT if self._zoom_out else warp.NO_ZOOM
         return op.Rotate(degrees, zoom, self._mask_value)
 
@@ -189,3 +191,98 @@ class RandomAffine(BuiltIn):
 
 def _either_way(angles: Any) -> tuple[float, ...]:
     return angles if isinstance(angles, tuple) else (-angles, angles)
+
+
+class RandomRotate90(BuiltIn):
+    """With probability `p`, turn each (H, W, C) image by 0, 1, 2 or 3 quarter turns.
+
+    An odd number swaps height and width, so crop or resize images that are not square.
+
+    Examples
+    --------
+    >>> RandomRotate90()(np.zeros((8, 32, 32, 3), np.uint8)).shape
+    (8, 32, 32, 3)
+    """
+
+    _moves_pixels = True
+
+    def __init__(self, p: float = 1.0) -> None:
+        self._p = Arguments(self).probability("p", p)
+
+    def _draw(self, rng: Draws) -> np.ndarray:
+        return rng.coin(self._p) * rng.integers(0, 4)
+
+    def _emit_operations(self, image: Builder) -> None:
+        image.require_hwc()
+        image.add(op.QuarterTurns(image.draw(self._draw)))
+
+
+class RandomPerspective(BuiltIn):
+    """Tilt each (H, W, C) image by moving its corners inwards, as torchvision does.
+
+    Parameters
+    ----------
+    distortion_scale : float
+        How far a corner may move along each axis, as a share of the way to the centre.
+    p : float
+        The probability that an image is tilted at all.
+    interpolation, fill, mask_value
+        As for `RandomAffine`.
+
+    Examples
+    --------
+    >>> RandomPerspective(0.3, p=1)(np.zeros((8, 32, 48, 3), np.uint8)).shape
+    (8, 32, 48, 3)
+    """
+
+    _moves_pixels = True
+
+    def __init__(
+        self,
+        distortion_scale: float = 0.5,
+        p: float = 0.5,
+        interpolation: int = 1,
+        fill: float | Sequence[float] = 0,
+        *,
+        mask_value: int = 0,
+    ) -> None:
+        check = Arguments(self)
+        self._distortion_scale = check.probability("distortion_scale", distortion_scale)
+        self._p = check.probability("p", p)
+        self._interpolation = check.choice("interpolation", interpolation, (0, 1))
+        self._fill = check.numbers("fill", fill)
+        self._mask_value = check.number("mask_value", mask_value)
+
+    def _emit_operations(self, image: Builder) -> None:
+        image.require_hwc()
+        image.require_pixels()
+        image.require_arithmetic(unless=self._interpolation == op.NEAREST)
+        chosen, matrix = image.draw(self._draw, image.shape)
+        fill = image.filling(self._fill)
+        warp = op.Perspective(matrix, fill, self._mask_value, self._interpolation)
+        image.add(warp if self._p == 1 else op.Branch(chosen, (warp,)))
+
+    def _draw(self, rng: Draws, shape: Shape) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        chosen, shares = rng.coin(self._p), rng.uniform(0, self._distortion_scale, (4, 2))
+        # Corners that make a dent would fold the image over. Half as far, they never do.
+        has_dent = (_weights(_CORNERS * (1 - shares)) * (1, -1, 1) <= 0).any(axis=1)
+        shares[has_dent] /= 2
+        size = np.stack(np.broadcast_arrays(shape[1], shape[0], chosen)[:2], -1)[:, None]
+        before, after = _from_basis(_CORNERS * size), _from_basis(_CORNERS * size * (1 - shares))
+        return chosen, tuple((before @ np.linalg.inv(after)).reshape(-1, 9).T)
+
+
+def _columns(corners: np.ndarray) -> np.ndarray:
+    """Each corner as a column of x, y and 1."""
+    return np.insert(corners, 2, 1, axis=2).transpose(0, 2, 1)
+
+
+def _weights(corners: np.ndarray) -> np.ndarray:
+    """The last corner as a sum of the other three."""
+    columns = _columns(corners)
+    return np.linalg.solve(columns[..., :3], columns[..., 3:])[..., 0]
+
+
+def _from_basis(corners: np.ndarray) -> np.ndarray:
+    """The perspective that takes the three unit vectors and their sum to these four corners."""
+    return _columns(corners)[..., :3] * _weights(corners)[:, None]

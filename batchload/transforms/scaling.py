@@ -25,7 +25,7 @@ class RandomRescale(Resampling):
         The range of the factor.
     base_size : int, optional
         The length of the longer side at a factor of 1; by default the image's own.
-    interpolation : int
+    interpolation, antialias
         As for `Resize`.
 
     Examples
@@ -39,11 +39,13 @@ class RandomRescale(Resampling):
         scale: Sequence[float] = (0.5, 2.0),
         base_size: int | None = None,
         interpolation: int = 1,
+        *,
+        antialias: bool = False,
     ) -> None:
         check = Arguments(self)
         self._scale = check.bounds("scale", scale, positive=True)
         self._base_size = None if base_size is None else check.whole("base_size", base_size, 1)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
 
     def _emit_operations(self, image: Builder) -> None:
         image.require_hwc()
@@ -125,7 +127,7 @@ class MultiScale(Resampling):
         The sizes to draw from.
     every : int
         How many batches in a row get the same draw.
-    interpolation : int
+    interpolation, antialias
         As for `Resize`.
 
     Examples
@@ -134,13 +136,22 @@ class MultiScale(Resampling):
     0
     """
 
-    def __init__(self, sizes: Sequence[Any], every: int = 1, interpolation: int = 1) -> None:
+    _sets_size = True
+
+    def __init__(
+        self,
+        sizes: Sequence[Any],
+        every: int = 1,
+        interpolation: int = 1,
+        *,
+        antialias: bool = False,
+    ) -> None:
         check = Arguments(self)
         holds = isinstance(sizes, (list, tuple, range, np.ndarray)) and len(sizes)
         check.require(holds, "sizes", sizes, "a list of numbers or of (width, height)")
         self._sizes = tuple(map(check.size, sizes))
         self._every = check.whole("every", every, 1)
-        self._interpolation = check.interpolation(interpolation)
+        self._set_filter(interpolation, antialias)
 
     def _emit_operations(self, image: Builder) -> None:
         image.require_hwc()

@@ -13,7 +13,6 @@ from batchload.steps.guards import Guards
 from batchload.steps.nested import ClipStep, ViewsStep
 from batchload.transforms.base import BuiltIn
 from batchload.transforms.compose import Compose, Member, flatten, is_per_sample_safe, members_of
-from batchload.transforms.crops import RandomIoUCrop
 from batchload.transforms.mixing import Mixer
 
 
@@ -27,6 +26,10 @@ class Nesting(BuiltIn):
     def _is_per_sample_safe(self) -> bool:  # type: ignore[override]
         return all(is_per_sample_safe(part) for each in self._chains for part in flatten(each))
 
+    def _require_no_clip(self, sample: Any) -> None:
+        for chain in self._chains if isinstance(self, Views) else ():
+            Compose([chain])._require_no_clip(sample)
+
     def _converted(self, convert: Callable[[Member], list[Member]]) -> Nesting:
         """The same, with what `convert` makes of each chain."""
         raise NotImplementedError
@@ -37,12 +40,12 @@ class Nesting(BuiltIn):
     def _held(self) -> Iterable[Member]:
         return self._chains
 
-    def _chain(self, transform: Any, refused: dict[type, str]) -> Member:
+    def _chain(self, transform: Any) -> Member:
         members = flatten(
             Compose(transform if isinstance(transform, (list, tuple)) else [transform])
         )
         for member in members_of(members):
-            for cls, reason in {Mixer: "mixes samples", Views: "adds fields", **refused}.items():
+            for cls, reason in {Mixer: "mixes samples", Views: "adds fields"}.items():
                 if isinstance(member, cls):
                     own, its = type(self).__name__, type(member).__name__
                     raise ValueError(f"{own} cannot hold {its}, which {reason}")
@@ -62,7 +65,7 @@ class Views(Nesting):
     """Make several views of each image, each with draws of its own. A photo is decoded once.
 
     Under ``transform_batch``, one field becomes a field for each view, in its place; so does each
-    field of masks, boxes or keypoints. What follows in a `Compose` is applied to every view.
+    field that follows it, such as boxes. What follows in a `Compose` is applied to every view.
 
     Parameters
     ----------
@@ -81,7 +84,7 @@ class Views(Nesting):
     def __init__(self, transforms: Sequence[Any]) -> None:
         holds = isinstance(transforms, (list, tuple)) and transforms
         Arguments(self).require(holds, "transforms", transforms, "a list with one for each view")
-        self._transforms = self._chains = [self._chain(view, {}) for view in transforms]
+        self._transforms = self._chains = [self._chain(view) for view in transforms]
         self._extended: tuple[list[Member], Views] | None = None
 
     def forward(self, images: Any) -> Any:
@@ -104,8 +107,8 @@ class Views(Nesting):
 class Clip(Nesting):
     """Apply a transform to (T, H, W, C) clips, with one draw for all frames of a clip.
 
-    With `ToTensor` inside, a clip comes out as (T, C, H, W). Masks, boxes and keypoints have a
-    first axis for the frames too.
+    With `ToTensor` inside, a clip comes out as (T, C, H, W). The fields that follow the image have
+    an entry for each frame too, and frames may differ in their number of boxes.
 
     Parameters
     ----------
@@ -123,8 +126,7 @@ class Clip(Nesting):
     _ndim_of_batches = 5
 
     def __init__(self, transform: Any) -> None:
-        refused: dict[type, str] = {RandomIoUCrop: "would choose a window for each frame's boxes"}
-        self._transform = self._chain(transform, refused)
+        self._transform = self._chain(transform)
         self._chains = [self._transform]
 
     def _converted(self, convert: Callable[[Member], list[Member]]) -> Clip:

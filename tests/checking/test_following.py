@@ -60,3 +60,63 @@ def test_bad_boxes_are_reported():
 def test_a_loader_is_refused():
     with pytest.raises(TypeError, match="the dataset of a loader, not a DataLoader"):
         check(DataLoader(SAMPLES, 2))
+
+
+OBJECTS = [
+    (
+        image,
+        [[12, 9, 20, 15, 0]] * count,
+        [7] * count,
+        np.ones((count, 24, 32)),
+        [[[9, 9, 2]]] * count,
+    )
+    for count, image in enumerate(random_images(4, 24, 32))
+]
+FOR_EACH_BOX = {"boxes": 1, "labels": 2, "instances": 3, "keypoints": 4}
+
+
+def test_instances_and_sets_of_keypoints_are_tried_too():
+    class Objects(Mirror):
+        def apply_keypoints(self, points, flipped):
+            return np.where(flipped[:, None, None, None], points * [-1, 1, 1] + [31, 0, 0], points)
+
+    assert "stays on its pixels" in check(transform_batch(OBJECTS[1:], Objects(), **FOR_EACH_BOX))
+    with pytest.raises(ValueError, match="instances do not follow them; check apply_masks"):
+        check(transform_batch(OBJECTS[1:], Forgetful(), instances=3))
+
+
+@pytest.mark.parametrize("crop", [T.CenterCrop(20), T.RandomIoUCrop(0.9), T.RandomAffine(9)])
+def test_unnamed_labels_are_found_though_no_box_of_these_samples_is_dropped(crop):
+    samples = [sample[:3] for sample in OBJECTS]
+    assert len(list(DataLoader(transform_batch(samples, crop, boxes=1), 1))) == 4
+    with pytest.raises(ValueError, match="labels=2"):
+        check(transform_batch(samples, crop, boxes=1))
+    for transform, labels in ((crop, 2), (crop, ()), (T.Resize(9), None)):
+        assert "No mistake" in check(transform_batch(samples, transform, boxes=1, labels=labels))
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_code_that_moves_the_image_without_what_another_step_names_is_found(role):
+    def checked(dataset):
+        return check(dataset.transform_batch(T.RandomFlipTopBottom(), **{role: ROLES[role]}))
+
+    plain = transform_batch(SAMPLES, T.Cast("uint8"))
+    for dataset in (
+        plain.transform_first(lambda x: x[:, ::-1]),
+        plain.transform_batch(lambda x: x.flip(axis=2)),
+        plain.transform_batch(Mirror()),
+    ):
+        with pytest.raises(ValueError, match=f"moves pixels, but not the {role}.*{role}="):
+            checked(dataset)
+    assert "No mistake" in checked(plain.transform_first(lambda x: 255 - x))
+
+
+def test_a_function_that_draws_for_each_frame_of_a_clip_is_found():
+    clips = transform_batch(
+        [(clip, 0) for clip in random_images(12, 9, 9).reshape(3, 4, 9, 9, 3)], T.Cast()
+    )
+    flip = T.RandomFlipLeftRight()
+    with pytest.raises(ValueError, match=r"moves the frames of a clip apart.*Clip"):
+        check(clips.transform_first(lambda clip: flip(clip)))
+    for harmless in (T.Clip(flip), T.Clip(T.GaussianNoise()), lambda clip: T.GaussianNoise()(clip)):
+        assert "No mistake" in check(clips.transform_first(harmless))

@@ -112,3 +112,31 @@ def test_boxes_keypoints_and_masks_are_drawn_where_they_lie():
         assert first.get_xlim() == (-0.5, 29.5)
     with pytest.raises(ValueError, match="boxes of 2×2×3, which do not fit"):
         show(images, boxes=points)
+
+
+def test_instances_labels_and_sets_of_keypoints_are_drawn_with_class_names():
+    images, instances = np.zeros((1, 3, 20, 30), np.float32), np.zeros((1, 3, 20, 30), np.uint8)
+    instances[0, 0, 2:5, 3:9] = instances[0, 1, 9:, 20:] = 1
+    boxes, labels = np.array([[[3, 2, 9, 5], [20, 9, 30, 20], [-1] * 4]]), np.array([[1, 7, -1]])
+    points = np.array([[[[4, 3, 2], [9, 9, 0]], [[22, 12, 1], [25, 15, 2]], [[-1] * 3] * 2]])
+    batch = [images, boxes, labels, instances, points]
+    for figure in (
+        show(batch, class_names=["cat", "dog"]),
+        show(batch, boxes=1, labels=[["dog", "7"]], instances=3, keypoints=4),
+    ):
+        (axes,) = figure.axes
+        assert [text.get_text() for text in axes.texts] == ["dog", "7"] and not axes.get_title()
+        assert (
+            axes.images[1].get_array().filled(0).tolist()
+            == (instances[0, 0] + 2 * instances[0, 1]).tolist()
+        )
+        assert axes.collections[0].get_offsets().tolist() == [[4, 3], [22, 12], [25, 15]]
+    titled = show([IMAGES[:2], np.float32([1, 0])], class_names={0: "cat", 1: "dog"})
+    assert [axes.get_title() for axes in titled.axes] == ["dog", "cat"]
+
+
+def test_a_notebook_that_displays_the_figure_has_no_open_one_left_to_draw(monkeypatch):
+    monkeypatch.setattr(pyplot, "get_backend", lambda: "module://matplotlib_inline.backend_inline")
+    figure = show(IMAGES)
+    assert pyplot.fignum_exists(figure.number)  # for a call that is not the cell's last line
+    assert figure._repr_html_() is None and not pyplot.fignum_exists(figure.number)

@@ -1,7 +1,5 @@
 """Fields that follow the image in one step of a pipeline, and not in another."""
 
-import warnings
-
 import mxnet as mx
 import numpy as np
 import pytest
@@ -19,11 +17,13 @@ def flipped(dataset):
     return transform_batch(dataset, FLIP, boxes=1)
 
 
-def warnings_of(dataset):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+def complaints_of(dataset):
+    try:
         next(iter(DataLoader(dataset, 2)))
-    return [str(each.message) for each in caught if "moves the image" in str(each.message)]
+    except ValueError as error:
+        assert "moves the image" in str(error)
+        return [str(error)]
+    return []
 
 
 @pytest.mark.parametrize(
@@ -35,10 +35,12 @@ def warnings_of(dataset):
         ("CenterCrop", transform_batch(flipped(DATASET), T.CenterCrop(4))),
         ("RandAugment", transform_batch(flipped(DATASET), T.Views([T.RandAugment()]))),
         ("RandomFlipLeftRight", flipped(DATASET).transform_first(FLIP)),
+        ("Pad", flipped(transform_batch(transform_batch(DATASET, T.Pad(1)), lambda x: x / 2))),
+        ("RandomRotate90", flipped(transform_batch(DATASET, T.RandomChoice([T.RandomRotate90()])))),
     ],
 )
 def test_a_transform_that_leaves_the_boxes_behind_is_named(name, dataset):
-    (text,) = warnings_of(dataset)
+    (text,) = complaints_of(dataset)
     assert text.startswith(name) and "transform_batch(..., boxes=1)" in text
 
 
@@ -46,18 +48,19 @@ def test_a_transform_that_leaves_the_boxes_behind_is_named(name, dataset):
     "dataset",
     [
         flipped(flipped(DATASET)),
+        transform_batch(flipped(DATASET), FLIP, boxes=-1),
         transform_batch(flipped(DATASET), T.Compose([T.RandomGray(), T.ToTensor()])),
         flipped(DATASET.transform_first(T.Resize(16)).transform(lambda x, b: (x, np.array(b) * 2))),
         transform_batch(flipped(DATASET).transform(lambda x, b: x), T.Resize(4)),
         transform_batch(flipped(DATASET.transform(lambda x, b: (x, b, x))), FLIP, fields=2),
     ],
 )
-def test_no_warning_where_nothing_is_known_to_stay_behind(dataset):
-    assert not warnings_of(dataset)
+def test_no_error_where_nothing_is_known_to_stay_behind(dataset):
+    assert not complaints_of(dataset)
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"Transform"}))
-def test_every_transform_that_moves_boxes_is_warned_of(name):
+def test_every_transform_that_moves_boxes_is_refused(name):
     case, box = CASES[name], [1, 2, 5, 7]
     samples = [(image, [box]) for image in case.images(32)]
     moved = transform_batch(samples, case.make(), boxes=1)
@@ -65,4 +68,15 @@ def test_every_transform_that_moves_boxes_is_warned_of(name):
     twice = transform_batch(
         transform_batch(samples, T.Cast(samples[0][0].dtype), boxes=1), case.make()
     )
-    assert bool(warnings_of(twice)) == (boxes.asnumpy() != box).any()
+    assert bool(complaints_of(twice)) == (boxes.asnumpy() != box).any()
+
+
+def test_so_is_one_that_takes_the_first_field_of_a_dict_or_names_only_some_masks():
+    image = np.zeros((8, 8, 3), np.uint8)
+    samples = [{"image": image, "mask": image, "depth": image}] * 2
+    for named in ({}, {"fields": "image", "masks": "mask"}):
+        dataset = transform_batch(samples, FLIP, **named)
+        (text,) = complaints_of(dataset.transform_batch(FLIP, "image", masks=("mask", "depth")))
+        assert "masks=('mask', 'depth')" in text
+    as_images = transform_batch(samples, FLIP, ("image", "mask"))
+    assert not complaints_of(as_images.transform_batch(FLIP, "image", masks="mask"))

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -186,3 +187,22 @@ def test_it_is_switched_when_gluoncv_comes_later_too():
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output == "True [1 2]\nFalse [1 2]\n"
+
+
+def test_a_batch_of_voc_without_objects_has_its_six_columns(root):
+    dataset = DETECTION["voc"](root).transform_batch(T.Resize(8), boxes=1)
+    assert {boxes.shape[2] for _, boxes in DataLoader(dataset, 1)} == {6}
+
+
+@pytest.mark.parametrize("kind", DETECTION)
+def test_a_photo_that_lies_on_its_side_is_refused_or_skipped(kind, root, tmp_path):
+    root = shutil.copytree(root, tmp_path / "voc")
+    path, exif = root / "VOC2012/JPEGImages/1.jpg", Image.Exif()
+    exif[0x0112] = 6  # which MXNet ignores after a JFIF segment
+    Image.open(path).transpose(Image.ROTATE_90).save(path, exif=exif)
+    dataset = DETECTION[kind](root).transform_batch(T.Resize(8), boxes=1)
+    with pytest.raises(ValueError, match=r"21 wide and 30 high.*EXIF orientation.*1\.jpg"):
+        list(DataLoader(dataset, COUNT))
+    with pytest.warns(RuntimeWarning, match="skipped sample"):
+        ((images, _),) = DataLoader(dataset, COUNT, on_error="skip")
+    assert len(images) == len(dataset) - 1

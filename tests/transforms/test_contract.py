@@ -71,6 +71,17 @@ def test_each_sample_has_its_own_draw(case):
 
 
 @every_case
+def test_it_gives_the_same_between_calls_that_run_for_each_sample(case):
+    def opaque(image):
+        np.random.random()
+        return image
+
+    dataset = dataset_of(mx_array(case.images()), np.arange(6)).transform_first(opaque)
+    between = dataset.transform_first(case.make()).transform_first(opaque)
+    assert_same(load(between), load(dataset.transform_batch(case.make())))
+
+
+@every_case
 def test_transform_first_equals_transform_batch(case, either_mode):
     dataset = dataset_of(mx_array(case.images()), np.arange(6))
     first = dataset.transform_first(case.make())

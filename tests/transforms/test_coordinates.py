@@ -232,9 +232,24 @@ def test_bad_rows_name_their_sample_and_can_be_skipped(role, bad, message):
         assert len(load(dataset, on_error="skip")[1]) == 2
 
 
-def test_fractions_get_a_warning():
-    with pytest.warns(UserWarning, match="look like fractions"):
-        boxes_after(FLIP, [[0.1, 0.2, 0.5, 1, 7]], [])
+@pytest.mark.parametrize(
+    "role, samples",
+    [
+        ("boxes", [[[0.1, 0.2, 0.5, 1, 7]], []]),
+        ("boxes", [[[0, 0, 0.5, 1.001]]]),
+        ("boxes", [[[0.5, 0.5, 0.2, 0.2]]]),  # YOLO's centre and size
+        ("boxes", [[[0.1, 0.2, 0.5, 1]], [[1, 2, 9, 9]]]),
+        ("keypoints", [[[0.25, 0.5, 2], [0, 0, 0]]]),
+    ],
+)
+def test_fractions_are_refused(role, samples):
+    with pytest.raises(ValueError, match=f"sample 0 .* like fractions .* {role}= takes pixels"):
+        boxes_after(FLIP, *samples, role=role)
+
+
+def test_a_pixel_or_a_sliver_in_the_corner_is_no_fraction():
+    assert boxes_after(FLIP, [[0, 0, 1, 1]]).tolist() == [[[29, 0, 30, 1]]]
+    assert boxes_after(FLIP, [[0, 0, 0.5, 1]], [[1, 2, 9, 9]])[0].tolist() == [[29.5, 0, 30, 1]]
 
 
 @pytest.mark.parametrize(
@@ -244,6 +259,8 @@ def test_fractions_get_a_warning():
         (FLIP, {"boxes": 1, "keypoints": -1}, "both name field 1"),
         (FLIP, {"boxes": 1, "min_visibility": 2}, "from 0 to 1"),
         (FLIP, {"min_visibility": 0.5}, "is about boxes"),
+        (FLIP, {"labels": 1}, "labels is about boxes"),
+        (FLIP, {"layout": "NCHW"}, "must be one of"),
         (T.MixUp(2), {"boxes": 1}, "cannot be used with boxes="),
         (abs, {"keypoints": 1}, "keypoints= needs batchload's transforms"),
     ],

@@ -101,10 +101,17 @@ def test_a_built_in_one_refuses_hooks_that_it_would_ignore():
         type("Mine", (T.RandomHue,), {"draw": lambda self, rng, shape: None})
 
 
-@pytest.mark.parametrize("method", ["apply_boxes", "apply_keypoints"])
-def test_a_built_in_one_warns_of_coordinate_hooks_that_it_would_ignore(method):
-    with pytest.warns(UserWarning, match=f"Mine defines {method}.*subclass Transform"):
-        type("Mine", (T.RandomHue,), {method: lambda self, rows, params: rows})
+@pytest.mark.parametrize("role", ["boxes", "keypoints"])
+@pytest.mark.parametrize("wrap", [lambda own: own, lambda own: T.Views([T.RandomApply([own])])])
+def test_a_built_in_one_refuses_fields_that_would_miss_its_own_code(role, wrap):
+    hook = type("Hook", (), {f"apply_{role}": lambda self, rows, params: rows})
+    mine = type("Mine", (hook, T.RandomHue), {})(0.1)
+    with pytest.raises(ValueError, match=f"Mine defines apply_{role}.*subclass Transform"):
+        transform_batch(IMAGES, wrap(mine), **{role: 1})
+    assert mine(IMAGES).shape == IMAGES.shape
+    mine = type("Mine", (T.Pad,), {"forward": lambda self, images: T.Pad.forward(self, images)})(1)
+    with pytest.raises(ValueError, match=f"Mine overrides how it is called, so {role}="):
+        transform_batch(IMAGES, wrap(mine), **{role: 1})
 
 
 def test_a_subclass_draws_alike_under_any_name():

@@ -33,10 +33,16 @@ def test_a_mask_moves_as_its_image_does(transform, has_channels, dtype):
     assert_same(moved, (images if has_channels else images[..., 0]).astype(dtype))
 
 
-@pytest.mark.parametrize("code", [1, 2, 9, 10])
-def test_a_mask_is_always_resized_by_nearest_neighbour(code):
-    _, masks = with_masks(T.RandomResizedCrop(20, interpolation=code), IMAGES, IMAGES)
-    assert_same(masks, with_masks(T.RandomResizedCrop(20, interpolation=0), IMAGES, IMAGES)[0])
+def test_a_mask_goes_by_centres_unless_its_image_takes_opencvs_nearest_rule():
+    nearest, *others, mixed = (
+        with_masks(T.RandomResizedCrop(20, interpolation=code), IMAGES, IMAGES)
+        for code in (0, 1, 2, 9, 10)
+    )
+    centred = others[0][1]
+    assert all(np.array_equal(masks, centred) for _, masks in others)
+    is_nearest = (mixed[0] == nearest[0]).all(axis=(1, 2, 3), keepdims=True)
+    assert 0 < is_nearest.sum() < len(IMAGES)
+    assert_same(mixed[1], np.where(is_nearest, nearest[0], centred))
 
 
 def test_a_mask_takes_no_change_of_colour_or_dtype():

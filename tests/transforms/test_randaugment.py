@@ -36,7 +36,7 @@ def by_pillow(image, operation, level, is_wide=False):
         Operation.TRANSLATE_Y: lambda: affine(y_shift=int(down * level)),
         Operation.ROTATE: lambda: image.rotate(degrees * level),
         Operation.POSTERIZE: lambda: ImageOps.posterize(image, 8 - round(bits * abs(level))),
-        Operation.SOLARIZE: lambda: ImageOps.solarize(image, 255 * (1 - abs(level))),
+        Operation.SOLARIZE: lambda: ImageOps.solarize(image, round(255 * (1 - abs(level)), 9)),
         Operation.AUTO_CONTRAST: lambda: ImageOps.autocontrast(image),
         Operation.EQUALIZE: lambda: ImageOps.equalize(image),
     }[operation]()
@@ -120,3 +120,10 @@ def test_auto_augment_follows_its_policy(policy, first, second, share):
     for operation, level in (first, second):
         picture = by_pillow(picture, operation, level / 9)
     assert_near(results[(variants == wanted).all(axis=1).argmax()], picture)
+
+
+@pytest.mark.parametrize("magnitude", range(0, 31, 2))
+def test_solarize_inverts_from_a_whole_threshold_up(magnitude):
+    levels = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+    result = forced([2 * Operation.SOLARIZE], magnitude)(levels)
+    assert np.flatnonzero(result != levels)[0] == 255 * (30 - magnitude) // 30

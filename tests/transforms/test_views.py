@@ -93,7 +93,6 @@ def test_a_pickle_and_the_repr_rebuild_them(transform):
         (lambda: T.Views([]), "a list with one for each view"),
         (lambda: T.Views([TWO]), "cannot hold Views"),
         (lambda: T.Compose([TWO, T.MixUp(2)])(IMAGES), "cannot hold MixUp"),
-        (lambda: T.Clip(T.RandomApply(T.RandomIoUCrop())), "cannot hold RandomIoUCrop"),
         (lambda: T.Clip(CROP)(IMAGES[0, 0]), "Clip needs frames"),
         (lambda: T.MultiScale(320), "sizes must be a list"),
     ],
@@ -192,3 +191,28 @@ def test_multiscale_before_a_fixed_size_still_follows_the_batches():
     fused = load(transform_batch(images, T.Compose([scale, T.Resize(8)])), 2)
     apart = load(transform_batch(images, T.Compose([scale, lambda x: x, T.Resize(8)])), 2)
     assert_same(fused, apart)
+
+
+def _opaque(clip):
+    np.random.random()
+    return clip
+
+
+@pytest.mark.parametrize("options", [{}, {"vectorize": False}, {"on_error": "skip"}])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        T.RandomFlipLeftRight(),
+        T.GaussianBlur(),
+        T.Cutout(2),
+        T.Compose([T.ToTensor(), T.RandomRotation((-9, 9))]),
+        T.RandomApply(T.Clip(T.Pad(0))),
+    ],
+)
+def test_a_random_transform_on_clips_needs_clip(transform, options):
+    clips = dataset_of(np.zeros((4, 3, 8, 8, 3), np.uint8), np.arange(4))
+    for dataset in (clips, clips.transform_first(_opaque)):
+        with pytest.raises(ValueError, match=r"sample 0 has four axes(.|\n)*inside Clip"):
+            load(dataset.transform_first(transform), **options)
+    fixed = T.Compose([T.Resize(4), T.CenterCrop(2), T.ToTensor()])
+    assert load(clips.transform_first(fixed), **options)[0].shape == (4, 3, 3, 2, 2)

@@ -116,4 +116,5 @@ EVALUATORS: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
     **dict.fromkeys(
         (op.CropAroundBoxes, op.Affine, op.Colour, op.RunKernel, op.Remake, op.OneOf), by_kernel
     ),
+    **dict.fromkeys((op.PillowResize, op.QuarterTurns, op.Perspective, op.FillBox), by_kernel),
 }
