@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Sequence
 
 import numpy as np
@@ -29,14 +30,14 @@ def decode(
     """
     is_done = np.zeros(len(images), bool)
     jpegs: dict[int, Encoded] = {}
-    pngs: dict[tuple[bytes, int], dict[int, png.Png]] = {}
+    pngs: dict[tuple[bytes, int], dict[int, png.Png]] = collections.defaultdict(dict)
     for row, image in enumerate(images):
         if image is None:
             is_done[row] = True
         elif type(file := image.file) is Jpeg:
             jpegs[row] = image
         elif type(file) is png.Png and image.turn is None:
-            pngs.setdefault((file.header, image.shape[2]), {})[row] = file
+            pngs[file.header, image.shape[2]][row] = file
     if rows := list(jpegs):
         own = shapes[rows], regions[rows], starts[rows]
         is_done[rows] = _decode_jpegs(list(jpegs.values()), *own, memory, index)

@@ -6,7 +6,7 @@ import itertools
 import struct
 import sys
 import zlib
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 from isal import isal_zlib
@@ -43,10 +43,9 @@ class Png:
         return [bytes(chunk[8:-4]) for name, chunk in self.chunks() if name == b"eXIf"]
 
     def decode(self, is_grey: bool, buffer: np.ndarray) -> np.ndarray:
-        if self.kind in _USUAL_BANDS and (filtered := self.inflate()) is not None:
-            stack = _pixels([self], filtered, is_grey, buffer[None])
-            if stack is not None:
-                return stack[0]
+        pixels = self._decode_usual(buffer)
+        if pixels is not None and (stack := _converted([self], pixels[None], is_grey)) is not None:
+            return stack[0]
         # Pillow refuses a file for a flaw in an optional chunk, and libpng does not.
         needed = [chunk for name, chunk in self.chunks() if not name[:1].islower()]
         pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
@@ -57,20 +56,22 @@ class Png:
         early = itertools.takewhile(lambda each: each[0] not in (b"PLTE", b"IDAT"), self.chunks())
         return b"".join([chunk for name, chunk in early if name in _COLOUR_SPACE])
 
-    @property
-    def filtered_bytes(self) -> int:
-        return self.height * (self.width * _USUAL_BANDS[self.kind] + 1)
-
-    def inflate(self) -> bytes | None:
+    def _decode_usual(self, buffer: np.ndarray) -> np.ndarray | None:
+        if (bands := _USUAL_BANDS.get(self.kind)) is None:
+            return None
         deflated = b"".join([chunk[8:-4] for name, chunk in self.chunks() if name == b"IDAT"])
-        stream, size = isal_zlib.decompressobj(), self.filtered_bytes
+        stream, size = isal_zlib.decompressobj(), self.height * (self.width * bands + 1)
         try:
             filtered = stream.decompress(deflated, size + 1)
         except isal_zlib.error:  # type: ignore[misc]
             return None
         if len(filtered) < size:  # Pillow would fill the rest with black
             raise DamagedFile("the PNG is truncated or damaged: some of its rows are missing")
-        return filtered if len(filtered) == size and stream.eof else None  # its checksum is last
+        if len(filtered) > size or not stream.eof:  # the stream's checksum comes at its end
+            return None
+        shape = self.height, self.width, bands
+        pixels = buffer if buffer.shape == shape else np.empty(shape, np.uint8)
+        return pixels if _unfilter(filtered, pixels) else None
 
     def chunks(self) -> list[tuple[bytes, bytes | memoryview]]:
         data, chunks, start, name = self.data, [], len(START), b""
@@ -87,22 +88,18 @@ def decode_alike(files: Sequence[Png], is_grey: bool) -> np.ndarray | None:
     """A stack of files with one header, or None if any of them has to be decoded alone."""
     from batchload.kernels import png  # here, since it loads Numba
 
-    if files[0].kind not in _USUAL_BANDS:
-        return None
-    filtered = png.inflate([file.data for file in files], files[0].filtered_bytes)
-    return None if filtered is None else _pixels(files, filtered.data, is_grey)
-
-
-def _pixels(
-    files: Sequence[Png], filtered: bytes | memoryview, is_grey: bool, buffer: Any = None
-) -> np.ndarray | None:
     first = files[0]
-    shape = len(files), first.height, first.width, _USUAL_BANDS[first.kind]
-    stack = buffer if buffer is not None and buffer.shape == shape else np.empty(shape, np.uint8)
-    if not _unfilter(filtered, stack):
+    if (bands := _USUAL_BANDS.get(first.kind)) is None:
         return None
+    stack = png.decode_alike([file.data for file in files], (first.height, first.width, bands))
+    return None if stack is None else _converted(files, stack, is_grey)
+
+
+def _converted(files: Sequence[Png], stack: np.ndarray, is_grey: bool) -> np.ndarray | None:
+    """From the files' own bands to RGB or grey. None for a faulty palette."""
+    first = files[0]
     if first.kind[1] == _PALETTE:
-        indices, stack = stack[..., 0], np.empty((*shape[:3], 3), np.uint8)
+        indices, stack = stack[..., 0], np.empty((*stack.shape[:3], 3), np.uint8)
         for file, image, target in zip(files, indices, stack):
             chunk = bytes(dict(file.chunks()).get(b"PLTE", b""))
             colours = len(chunk) // 3 - 4
@@ -114,14 +111,14 @@ def _pixels(
     return _grey(files, stack[..., :3]) if is_grey else stack[..., :3]
 
 
-def _unfilter(filtered: bytes | memoryview, pixels: np.ndarray) -> bool:
-    """Fill a stack from the inflated rows. False if a row names a filter that does not exist."""
+def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
+    """Fill `pixels` from the inflated rows. False if a row names a filter that does not exist."""
     if "numba" in sys.modules:
         from batchload.kernels import png
 
-        return bool(png.unfilter()(np.frombuffer(filtered, np.uint8), pixels))
+        return bool(png.unfilter()(filtered, pixels))
     # Pillow is slower than our kernel, but loading Numba would cost each worker 100 MB.
-    _, height, width, bands = pixels.shape
+    height, width, bands = pixels.shape
     mode = ("L", "LA", "RGB", "RGBA")[bands - 1]
     try:
         image = Image.frombytes(mode, (width, height), zlib.compress(filtered, 0), "zip", mode)

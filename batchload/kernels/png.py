@@ -13,11 +13,25 @@ from isal import isal_zlib
 from batchload.kernels.compiler import helper, without_gil
 from batchload.kernels.driver import call_c
 from batchload.kernels.intrinsics import copy_span
-from batchload.kernels.vectors import convert, load_clipped, repeat, store_clipped
+from batchload.kernels.vectors import (
+    convert,
+    gather,
+    lane,
+    load,
+    load_clipped,
+    reinterpret,
+    repeat,
+    shuffle,
+    store,
+    store_clipped,
+)
 
 _NONE, _LEFT, _ABOVE, _AVERAGE, _PAETH = range(5)
 _IDAT, _IEND = (int.from_bytes(name, "big") for name in (b"IDAT", b"IEND"))
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
+_SLACK = 4  # bytes after the last pixel, since each is read and written as four
+_IMAGES, _LANES = 8, 32  # that are unfiltered side by side, and four bands for each
+_firsts = shuffle([at // 4 * 4 for at in range(_LANES)])
 # How ISA-L's `inflate_state` begins. Its size is about a third of this.
 _INFLATE_STATE = np.dtype(
     {
@@ -28,17 +42,28 @@ _INFLATE_STATE = np.dtype(
 )
 
 
-def inflate(files: Sequence[bytes | memoryview], size: int) -> np.ndarray | None:
-    """The `size` bytes of rows of each file. None if any is odd, or ISA-L is out of reach.
+def decode_alike(files: Sequence[bytes | memoryview], shape: tuple[int, int, int]) -> Any:
+    """A stack of images of that shape. None if any is odd, or ISA-L is out of reach.
 
     Its Python function takes the GIL again after each file, and two threads would gain nothing.
     """
     if (functions := _isal_functions()) is None:
         return None
-    sizes = np.fromiter(map(len, files), np.int64, len(files))
-    data, rows = np.frombuffer(b"".join(files), np.uint8), np.empty((len(files), size), np.uint8)
+    (height, width, bands), count = shape, len(files)
+    sizes = np.fromiter(map(len, files), np.int64, count)
+    data = np.frombuffer(b"".join(files), np.uint8)
+    size, filtered_size = height * width * bands, height * (width * bands + 1)
+    filtered = np.empty(count * filtered_size + _SLACK, np.uint8)
+    rows = filtered[:-_SLACK].reshape(count, filtered_size)
     memory = np.empty(1, _INFLATE_STATE), np.empty(sizes.max(), np.uint8)
-    return rows.ravel() if _compiled_inflate()(data, sizes, rows, functions, *memory) else None
+    if not _compiled_inflate()(data, sizes, rows, functions, *memory):
+        return None
+    if rows[:, :: width * bands + 1].max() > _PAETH:
+        return None
+    stack = np.empty((count, size + _SLACK), np.uint8)
+    memory = np.empty(_IMAGES, np.int64), np.empty(width * _LANES, np.int16)
+    _compiled_side_by_side()(filtered, stack.ravel(), count, *shape, *memory)
+    return stack[:, :size].reshape(count, *shape)
 
 
 @functools.lru_cache(maxsize=None)
@@ -108,20 +133,19 @@ def _paeth(left: Any, above: Any, corner: Any) -> Any:
     return high + ((lesser - high) & ((low - threshold) >> 15))
 
 
-def _unfilter(filtered: np.ndarray, pixels: np.ndarray) -> bool:
-    """Fill a stack. Each row of `filtered` begins with its method; False if there is no such."""
-    count, height, width, bands = pixels.shape
+def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
+    """Each row of `filtered` begins with its method. False if there is no such method."""
+    height, width, bands = pixels.shape
     length, out = width * bands, pixels.reshape(pixels.size)
     zero = repeat(np.int16(0), 4)
-    for y in range(count * height):
+    for y in range(height):
         method = filtered[y * (length + 1)]
         if method > _PAETH:
             return False
         # A pixel at a time. Lanes past its bands hold anything, and the next pixel overwrites them.
         left = corner = above = zero
-        has_above = y % height > 0
         for at in range(y * length, (y + 1) * length, bands):
-            if has_above:
+            if y:
                 corner, above = above, convert(load_clipped(out, at - length, 4), np.int16)
             if method == _PAETH:
                 guess = _paeth(left, above, corner)
@@ -136,4 +160,41 @@ def _unfilter(filtered: np.ndarray, pixels: np.ndarray) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def unfilter() -> Any:
-    return without_gil(_unfilter, _BYTES, numba.uint8[:, :, :, ::1])
+    return without_gil(_unfilter, numba.typeof(b""), numba.uint8[:, :, ::1])
+
+
+@helper
+def _where(methods: Any, method: int) -> Any:
+    return (methods - method) * (methods - method) - 1 >> 15
+
+
+def _side_by_side(
+    filtered: Any, out: Any, count: int, height: int, width: int, bands: int, rows: Any, line: Any
+) -> None:
+    """`_unfilter` for several images at once, since each pixel has to wait for the one before."""
+    length, zero = width * bands, repeat(np.int16(0), _LANES)
+    for first in range(0, count, _IMAGES):
+        for image in range(_IMAGES):
+            rows[image] = min(first + image, count - 1)
+        starts = load(rows, 0, _IMAGES) * (height * (length + 1))
+        line[:] = 0
+        for y in range(height):
+            methods = convert(_firsts(gather(filtered, y * (length + 1), starts, 4)), np.int16)
+            left = above = zero
+            for x in range(width):
+                at, corner, above = y * length + x * bands, above, load(line, x * _LANES, _LANES)
+                guess = left & _where(methods, _LEFT) | above & _where(methods, _ABOVE)
+                guess = guess | (left + above) >> 1 & _where(methods, _AVERAGE)
+                guess = guess | _paeth(left, above, corner) & _where(methods, _PAETH)
+                left = (convert(gather(filtered, at + y + 1, starts, 4), np.int16) + guess) & 0xFF
+                store(line, x * _LANES, left)
+                pixels = reinterpret(convert(left, np.uint8), np.int32)
+                for image in range(_IMAGES):
+                    pixel = reinterpret(repeat(lane(pixels, image), 1), np.uint8)
+                    store(out, rows[image] * (height * length + _SLACK) + at, pixel)
+
+
+@functools.lru_cache(maxsize=None)
+def _compiled_side_by_side() -> Any:
+    array, sizes = numba.uint8[::1], [numba.int64] * 4
+    return without_gil(_side_by_side, array, array, *sizes, numba.int64[::1], numba.int16[::1])

@@ -31,7 +31,8 @@ _close: Any = ExternalFunction("close", int32(int32))
 
 def files(paths: Sequence[Any], parts: np.ndarray = _WHOLE) -> list[memoryview | None]:
     """Whole, or for each the part that a row of an offset and a size names."""
-    names = np.frombuffer(os.fsencode("\0".join(["", *map(os.fsdecode, paths), ""])), np.uint8)
+    texts = [path if type(path) is str else os.fsdecode(path) for path in paths]
+    names = np.frombuffer(os.fsencode("\0".join(["", *texts, ""])), np.uint8)
     places = np.flatnonzero(names == 0)[:-1] + (names.ctypes.data + 1)
     return _read_all(-1, places, parts) if len(places) == len(paths) else [None] * len(paths)
 

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import zlib
 
 import mxnet as mx
 import numpy as np
@@ -20,6 +21,7 @@ from tests.formats.files import (
     decoded_together,
     encoded,
     picture,
+    png_of,
     resampled,
     write_folder,
 )
@@ -149,3 +151,22 @@ def test_a_changed_png_is_left_alone_or_gets_its_own_pixels(mode, seed):
         pixels, are_done = decoded_together(images)
         if are_done[0]:
             assert_same(pixels, [image.decode() for image in images])
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 9), st.integers(1, 9), st.sampled_from([0, 2, 4, 6]), st.integers(2, 19))
+def test_every_filter_beside_every_other(height, width, colour_type, count):
+    rng, bands = np.random.RandomState(count), {0: 1, 2: 3, 4: 2, 6: 4}[colour_type]
+    stack = rng.randint(0, 256 if count % 2 else 3, (count, height, 1 + width * bands), np.uint8)
+    stack[..., 0] = rng.randint(0, 5, (count, height))
+    start = png_of(stack[:0], colour_type, 8, (width, height))[:33]
+    streams = [zlib.compress(rows.tobytes()) for rows in stack]
+    end = chunk(b"IEND", b"")
+    files = [start + chunk(b"IDAT", each[:5]) + chunk(b"IDAT", each[5:]) + end for each in streams]
+    images, are_done = decoded_together([Encoded(file, Decoding()) for file in files])
+    assert all(are_done) or os.name == "nt"
+    if all(are_done):
+        assert_same(images, [mx.image.imdecode(file).asnumpy() for file in files])
+    stack[0, -1, 0] = 5
+    files[0] = start + chunk(b"IDAT", zlib.compress(stack[0].tobytes())) + end
+    assert not decoded_together([Encoded(file, Decoding()) for file in files])[1][0]
