@@ -8,19 +8,16 @@ from tarfile import TarInfo
 from typing import Iterator, NamedTuple
 
 from batchload.datasets import images
-from batchload.formats.recordio import DamagedFile
 
 _METADATA = re.compile(r"(\./)*__[^/]*__(/|$)")  # what WebDataset's own reader passes over
 
 
 class TarSample(NamedTuple):
     stem: str
-    parts: dict[str, TarInfo]  # by extension, in lower case; links are followed
+    parts: dict[str, TarInfo]  # by extension, in lower case; a link that leads to no file stays one
 
 
-def samples(
-    archives: list[list[TarInfo]], path: str, image: str | None, label: str | None
-) -> list[TarSample]:
+def samples(archives: list[list[TarInfo]], image: str | None, label: str | None) -> list[TarSample]:
     """`image` and `label` are the extensions that the user chose."""
     names = [member.name for archive in archives for member in archive]
     splits = _splits(_visible(names), image, label)
@@ -40,7 +37,7 @@ def samples(
                 found.append(latest[stem])
             if member.isfile():  # of several with one name, a link means the latest
                 files[posixpath.normpath(member.name)] = member
-            latest[stem].parts[extension] = _followed(member, files, path)
+            latest[stem].parts[extension] = _followed(member, files)
     return found
 
 
@@ -81,14 +78,8 @@ def _cuts(name: str) -> Iterator[tuple[str, str]]:
         yield name[:at], name[at + 1 :].lower()
 
 
-def _followed(member: TarInfo, files: dict[str, TarInfo], path: str) -> TarInfo:
+def _followed(member: TarInfo, files: dict[str, TarInfo]) -> TarInfo:
     if member.isfile():
         return member
     start = posixpath.dirname(member.name) if member.issym() else ""
-    target = posixpath.normpath(posixpath.join(start, member.linkname))
-    if target not in files:
-        raise DamagedFile(
-            f"{member.name!r} in {path} is a link to {target!r}, which is no file of the shard; "
-            "pack it again with tar --dereference"
-        )
-    return files[target]
+    return files.get(posixpath.normpath(posixpath.join(start, member.linkname)), member)

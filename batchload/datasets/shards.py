@@ -80,7 +80,8 @@ class ImageTarDataset(PhotoDataset, Dataset):
         if not paths:
             raise ValueError("shards is empty; pass a tar file, a pattern or a list of them")
         image, label = (
-            each and each.lstrip(".").lower() for each in (image_extension, label_extension)
+            each.lstrip(".").lower() if each else None
+            for each in (image_extension, label_extension)
         )
         indexed = [_indexed(path, image, label) for path in paths]
         self._shards = TarStore(indexed)
@@ -127,34 +128,44 @@ def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
     rows: list[tuple[int, int, int, int]] = []
     faults = {}
     with open(path, "rb") as file:
-        for stem, parts in members.samples(list(tar.archives(file, path)), path, image, label):
+        for stem, parts in members.samples(list(tar.archives(file, path)), image, label):
             present = _images_among(parts, file)
             found = [each for each in parts if each == image] if image else present
             if not (found or present or any(f".{each}".endswith(f".{label}") for each in parts)):
                 continue  # such as a README
-            has, among = f"sample {stem!r} of {path} has", f"among {list(parts)[:8]}"
-            if not found:
-                faults[len(rows)] = (
-                    f"{has} no {f'.{image}' if image else 'images'} {among}; add one, or say "
-                    "which member is the image with image_extension="
-                )
-            elif label and label not in parts:
-                faults[len(rows)] = (
-                    f"{has} no .{label} {among}; add it, name another label_extension=, or pass "
-                    "None there to load without labels"
-                )
+            member, value = parts[(found or list(parts))[0]], _NO_LABEL
+            if lack := _lack(parts, found, image, label):
+                faults[len(rows)] = f"sample {stem!r} of {path} has {lack}"
             elif len(found) > 1:
                 raise DamagedFile(
-                    f"{has} {len(found)} images {among}, since their names agree up to the first "
-                    "dot; say how the name of a sample's image ends with image_extension="
+                    f"sample {stem!r} of {path} has {len(found)} images, {found[:8]}, since their "
+                    "names agree up to the first dot; say how the name of a sample's image ends "
+                    "with image_extension="
                 )
-            member = parts[found[0]] if found else next(iter(parts.values()))
-            value = _label(file, path, parts[label]) if label and label in parts else _NO_LABEL
+            elif label:
+                value = _label(file, path, parts[label])
             file.seek(member.offset_data - tar.BLOCK)
             rows.append((member.offset_data, member.size, zlib.crc32(file.read(tar.BLOCK)), value))
     if not rows:
         raise DamagedFile(f"{path} holds no images; leave it out, or pack it again")
     return TarShard(path, np.array(rows, np.int64), faults)
+
+
+def _lack(parts: dict[str, TarInfo], found: list[str], image: str | None, label: str | None) -> str:
+    if not found:
+        return (
+            f"no {f'.{image}' if image else 'images'} among {list(parts)[:8]}; add one, or say "
+            "which member is the image with image_extension="
+        )
+    if label and label not in parts:
+        return (
+            f"no .{label} among {list(parts)[:8]}; add it, name another label_extension=, or pass "
+            "None there to load without labels"
+        ) + ". If the dots belong to the stem, pass image_extension=" * ("." in found[0])
+    for member in (parts[each] for each in (found[0], label) if each is not None):
+        if not member.isfile():
+            return f"a link to no file, {member.name!r}; pack it again with tar --dereference"
+    return ""
 
 
 def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:
@@ -166,7 +177,7 @@ def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:
 
 def _start(file: IO[bytes], member: TarInfo) -> bytes:
     file.seek(member.offset_data)
-    return file.read(min(member.size, _MAX_LABEL_BYTES))
+    return file.read(min(member.size, _MAX_LABEL_BYTES) * member.isfile())
 
 
 def _label(file: IO[bytes], path: str, member: TarInfo) -> int:

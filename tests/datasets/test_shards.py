@@ -119,6 +119,7 @@ def test_a_shard_as_people_pack_it(tmp_path, format):
         f"{deep}/._b.JPG": b"resource fork",
         "b.png": encoded(picture(5, 6), "PNG"),
         "b.json": b"{}",
+        "latest": (tarfile.SYMTYPE, "v1.0"),
         f"{deep}/b.cls": b"16777217\r\n",
         "b.cls": b"2.0",
         "v1.0/c.jpg": (tarfile.SYMTYPE, "../b.png"),
@@ -158,6 +159,7 @@ FAULTS = {
     "2 images.*image_extension=": tar({**PAIR, "a.png": SMALL}),
     "no .cls.*label_extension=": tar({"b.jpg": SMALL}),
     "holds b'cat', not a whole number": tar({**PAIR, "a.cls": b"cat"}),
+    "If the dots belong": tar({"a.1.gif": encoded(picture(4, 4), "GIF"), "a.1.cls": b"1"}),
     "lacks the end": tar(PAIR) + bytes(2**24),
     "--dereference": tar({**PAIR, "a.jpg": (tarfile.SYMTYPE, "/photos/a.jpg")}),
 }
