@@ -3,16 +3,55 @@
 from __future__ import annotations
 
 import collections
-from typing import Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from batchload.formats import png
-from batchload.formats.decoding import Encoded, as_stored
+from batchload.formats.decoding import Decoding, Encoded, as_stored
 from batchload.formats.jpeg import Jpeg
 from batchload.formats.seeking import SeekIndex
 
 _LONGEST_SIDE_TO_SHARE = 128  # of a PNG
+_SMALL_FILE_BYTES = 20_000  # above it, an object for each costs little beside the decoding
+
+
+class LikeImages(Sequence[Encoded]):
+    """Small files of one format that nothing turns. Only one that is asked for gets an object."""
+
+    def __init__(self, files: Sequence[Any], keys: Sequence[Any], make: Callable[..., Encoded]):
+        self.files, self.keys, self._make = files, keys, make
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return LikeImages(self.files[row], self.keys[row], self._make)
+        return self._make(self.files[row], key=self.keys[row])
+
+
+def shapes_if_alike(files: Sequence[Any], decoding: Decoding) -> np.ndarray | None:
+    """If these are JFIF files, or PNGs with one header, and so can be `LikeImages`."""
+    from batchload.kernels import jpeg_header  # here, since it loads Numba
+
+    lengths = np.fromiter(map(len, files), np.int64, len(files))
+    if decoding.always_rotates or decoding.like_record_iter or lengths.mean() > _SMALL_FILE_BYTES:
+        return None
+    shapes = np.full((len(files), 3), 1 if decoding.is_grey else 3, np.int64)
+    if files[0][: len(png.START)] == png.START:
+        try:
+            first = png.Png(files[0])
+        except OSError:
+            return None
+        header, size = first.header, len(first.header)
+        if b"".join([file[:size] for file in files]) != header * len(files):
+            return None
+        shapes[:, :2] = first.height, first.width
+    else:
+        jpeg_header.jfif_sizes()(np.frombuffer(b"".join(files), np.uint8), lengths, shapes)
+    pixels = shapes[:, :2].prod(axis=1, dtype=float)
+    return shapes if pixels.min() > 0 and pixels.max() <= decoding.max_pixels else None
 
 
 def decode(
@@ -28,28 +67,41 @@ def decode(
     A region is top, bottom, left and right, without the bottom row and the right column. The result
     is False for the images that are left to `decode_into`, which includes any that are damaged.
     """
+    if isinstance(images, LikeImages):
+        if images.files[0][: len(png.START)] == png.START:
+            return np.full(len(images), _decode_pngs(images.files, shapes[0], starts, memory))
+        regions = _inside(regions, shapes)
+        return index.decode(images.files, images.keys, shapes, regions, starts, memory)
     is_done = np.zeros(len(images), bool)
     jpegs: dict[int, Encoded] = {}
-    pngs: dict[tuple[bytes, int], dict[int, png.Png]] = collections.defaultdict(dict)
+    pngs: dict[Any, dict[int, Encoded]] = collections.defaultdict(dict)
     for row, image in enumerate(images):
         if image is None:
             is_done[row] = True
-        elif type(file := image.file) is Jpeg:
+        elif type(image.file) is Jpeg:
             jpegs[row] = image
-        elif type(file) is png.Png and image.turn is None:
-            pngs[file.header, image.shape[2]][row] = file
+        elif type(image.file) is png.Png and image.turn is None:
+            pngs[image.file.header, image.shape][row] = image
     if rows := list(jpegs):
         own = shapes[rows], regions[rows], starts[rows]
         is_done[rows] = _decode_jpegs(list(jpegs.values()), *own, memory, index)
-    for files in pngs.values():
-        rows = list(files)
-        height, width, channels = shapes[rows[0]].tolist()
-        if len(rows) > 1 and max(height, width) <= _LONGEST_SIDE_TO_SHARE:
-            pixels = png.decode_alike(list(files.values()), channels == 1)
-            if pixels is not None:
-                _places(memory, pixels[0].size)[starts[rows]] = pixels.reshape(len(rows), -1)
-                is_done[rows] = True
+    for group in pngs.values():
+        rows, files = list(group), [image.data for image in group.values()]
+        is_done[rows] = _decode_pngs(files, shapes[rows[0]], starts[rows], memory)
     return is_done
+
+
+def _decode_pngs(
+    files: Sequence[Any], shape: np.ndarray, starts: np.ndarray, memory: np.ndarray
+) -> bool:
+    is_shared = len(files) > 1 and shape.max() <= _LONGEST_SIDE_TO_SHARE
+    stack = png.decode_alike(files, shape[2] == 1) if is_shared else None
+    if stack is not None:
+        size = stack[0].size
+        # Row i of these is the memory from byte i on.
+        places: np.ndarray = np.ndarray((len(memory) - size + 1, size), np.uint8, memory, 0, (1, 1))
+        places[starts] = stack.reshape(len(files), size)
+    return stack is not None
 
 
 def _decode_jpegs(
@@ -60,16 +112,14 @@ def _decode_jpegs(
     memory: np.ndarray,
     index: SeekIndex,
 ) -> np.ndarray:
-    # A crop may reach past the edge, or lie outside, and then shows the pixels at the edge.
-    regions[:, ::2] = np.minimum(np.maximum(regions[:, ::2], 0), shapes[:, :2] - 1)
-    regions[:, 1::2] = np.minimum(np.maximum(regions[:, 1::2], regions[:, ::2] + 1), shapes[:, :2])
+    regions = _inside(regions, shapes)
     turned = {}
     for row, image in enumerate(images):
         if image.turn is not None:
             upright = memory[starts[row] :][: shapes[row].prod()].reshape(image.shape)
             turned[row], regions[row] = as_stored(upright, regions[row].tolist(), image.turn)
             shapes[row] = turned[row].shape
-    files, keys = [image.file for image in images], [image.key for image in images]
+    files, keys = [image.data for image in images], [image.key for image in images]
     is_done = index.decode(files, keys, shapes, regions, starts, memory)
     for row, view in turned.items():
         top, bottom, left, right = regions[row].tolist()
@@ -78,6 +128,8 @@ def _decode_jpegs(
     return is_done
 
 
-def _places(memory: np.ndarray, size: int) -> np.ndarray:
-    """Row i is the `size` bytes from byte i on."""
-    return np.ndarray((len(memory) - size + 1, size), np.uint8, memory, 0, (1, 1))
+def _inside(regions: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """A crop may reach past the edge, or lie outside, and then shows the pixels at the edge."""
+    firsts = np.minimum(np.maximum(regions[:, ::2], 0), shapes[:, :2] - 1)
+    ends = np.minimum(np.maximum(regions[:, 1::2], firsts + 1), shapes[:, :2])
+    return np.dstack([firsts, ends]).reshape(-1, 4)

@@ -6,7 +6,7 @@ import itertools
 import struct
 import sys
 import zlib
-from typing import Sequence
+from typing import Any, Iterable, Sequence
 
 import numpy as np
 from isal import isal_zlib
@@ -43,9 +43,10 @@ class Png:
         return [bytes(chunk[8:-4]) for name, chunk in self.chunks() if name == b"eXIf"]
 
     def decode(self, is_grey: bool, buffer: np.ndarray) -> np.ndarray:
-        pixels = self._decode_usual(buffer)
-        if pixels is not None and (stack := _converted([self], pixels[None], is_grey)) is not None:
-            return stack[0]
+        if (pixels := self._decode_usual(buffer)) is not None:
+            stack = _converted(self.kind, [self], pixels[None], is_grey)
+            if stack is not None:
+                return stack[0]
         # Pillow refuses a file for a flaw in an optional chunk, and libpng does not.
         needed = [chunk for name, chunk in self.chunks() if not name[:1].islower()]
         pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
@@ -84,21 +85,21 @@ class Png:
         return chunks
 
 
-def decode_alike(files: Sequence[Png], is_grey: bool) -> np.ndarray | None:
+def decode_alike(files: Sequence[bytes | memoryview], is_grey: bool) -> np.ndarray | None:
     """A stack of files with one header, or None if any of them has to be decoded alone."""
     from batchload.kernels import png  # here, since it loads Numba
 
-    first = files[0]
+    first = Png(files[0])
     if (bands := _USUAL_BANDS.get(first.kind)) is None:
         return None
-    stack = png.decode_alike([file.data for file in files], (first.height, first.width, bands))
-    return None if stack is None else _converted(files, stack, is_grey)
+    stack = png.decode_alike(files, (first.height, first.width, bands))
+    return None if stack is None else _converted(first.kind, map(Png, files), stack, is_grey)
 
 
-def _converted(files: Sequence[Png], stack: np.ndarray, is_grey: bool) -> np.ndarray | None:
+def _converted(kind: bytes, files: Iterable[Png], stack: np.ndarray, is_grey: bool) -> Any:
     """From the files' own bands to RGB or grey. None for a faulty palette."""
-    first = files[0]
-    if first.kind[1] == _PALETTE:
+    if kind[1] == _PALETTE:
+        files = list(files)
         indices, stack = stack[..., 0], np.empty((*stack.shape[:3], 3), np.uint8)
         for file, image, target in zip(files, indices, stack):
             chunk = bytes(dict(file.chunks()).get(b"PLTE", b""))
@@ -106,7 +107,7 @@ def _converted(files: Sequence[Png], stack: np.ndarray, is_grey: bool) -> np.nda
             if chunk != _chunk(b"PLTE", chunk[8:][: 3 * colours]) or image.max() >= colours:
                 return None
             np.ndarray((colours, 3), np.uint8, chunk, 8).take(image, 0, target, "clip")
-    if not first.kind[1] & _HAS_COLOUR:
+    if not kind[1] & _HAS_COLOUR:
         return stack[..., :1] if is_grey else stack[..., :1].repeat(3, axis=3)
     return _grey(files, stack[..., :3]) if is_grey else stack[..., :3]
 
@@ -128,7 +129,7 @@ def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
     return True
 
 
-def _grey(files: Sequence[Png], stack: np.ndarray) -> np.ndarray:
+def _grey(files: Iterable[Png], stack: np.ndarray) -> np.ndarray:
     """libpng's grey depends on the colour space, in ways that only libpng repeats.
 
     So MXNet gets all images of one colour space as one tall PNG, which is not compressed.

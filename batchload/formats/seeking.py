@@ -37,7 +37,7 @@ class SeekIndex:
 
     def decode(
         self,
-        jpegs: Sequence[Jpeg],
+        files: Sequence[bytes | memoryview],
         keys: Sequence[Hashable],
         shapes: np.ndarray,
         regions: np.ndarray,
@@ -50,7 +50,6 @@ class SeekIndex:
         """
         from batchload.kernels import jpeg_scan  # here, since it loads Numba
 
-        files = [jpeg.data for jpeg in jpegs]
         sizes = np.fromiter(map(len, files), np.int64, len(files))
         jobs = np.zeros(len(files), jpeg_scan.JOB)
         jobs["size"], jobs["target"], jobs["shape"] = sizes, starts, shapes
@@ -71,9 +70,10 @@ class SeekIndex:
             fresh, start = entries[start : start + length].tobytes(), start + room
             if not is_done[row]:
                 target = memory[starts[row] :][: shapes[row].prod()].reshape(shapes[row])
-                if not _decode_unusual(jpegs[row], target, None if fresh else regions[row, 1]):
+                jpeg = Jpeg(files[row])
+                if not _decode_unusual(jpeg, target, None if fresh else regions[row, 1]):
                     continue
-                is_done[row] = jpegs[row].doubt is None
+                is_done[row] = jpeg.doubt is None
             if fresh:
                 self._keep(keys[row], fresh)
         return is_done

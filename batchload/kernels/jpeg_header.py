@@ -5,12 +5,14 @@ An MCU is the smallest rectangle that is coded as a whole: a few blocks of each 
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+import numba
 import numpy as np
 
 from batchload.kernels import jpeg_codes, jpeg_pixels
-from batchload.kernels.compiler import helper
+from batchload.kernels.compiler import helper, without_gil
 from batchload.kernels.jpeg_bits import keep_apart
 
 MOST_BLOCKS = 6  # of an MCU
@@ -30,6 +32,7 @@ FRAME = np.dtype(
 
 _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTISATION, _INTERVAL = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
 _FIRST_METADATA, _ADOBE = 0xE0, 0xEE
+_JFIF = int.from_bytes(b"JFIF", "big")
 _YCBCR, _RED = 1, ord("R")  # Adobe's transform; the first component's name in an RGB file
 _LONGEST_SIDE, _NARROWEST = 65500, 5  # libjpeg refuses more, and enlarges fewer in another way
 
@@ -98,3 +101,27 @@ def _lay_out(data: Any, start: int, scan: int, frame: Any, defined: int) -> bool
         frame.quantiser[component] = quantiser
     is_sized = 0 < frame.height <= _LONGEST_SIDE and _NARROWEST <= frame.width <= _LONGEST_SIDE
     return is_plain and is_sized
+
+
+def _jfif_sizes(files: np.ndarray, lengths: np.ndarray, shapes: np.ndarray) -> None:
+    """Each joined file's height and width, if it is a tidy baseline JFIF file, and otherwise 0."""
+    for file, length in enumerate(lengths):
+        data, files = files[:length], files[length:]
+        shapes[file, 0] = shapes[file, 1] = 0
+        is_jfif = length > 10 and _number(data, 0) == 0xFFD8 and data[3] == _FIRST_METADATA
+        if not (is_jfif and _number(data, 6) << 16 | _number(data, 8) == _JFIF and data[10] == 0):
+            continue
+        at = 2
+        while at + 10 <= length and data[at] == 0xFF:
+            code = data[at + 1]
+            if _BASELINE <= code <= _EXTENDED:
+                shapes[file, 0], shapes[file, 1] = _number(data, at + 5), _number(data, at + 7)
+            if code != _QUANTISATION and code != _HUFFMAN and not _FIRST_METADATA <= code < 0xFF:
+                break
+            at += 2 + _number(data, at + 2)
+
+
+@functools.lru_cache(maxsize=None)
+def jfif_sizes() -> Any:
+    files = numba.types.Array(numba.uint8, 1, "C", readonly=True)
+    return without_gil(_jfif_sizes, files, numba.int64[::1], numba.int64[:, ::1])

@@ -29,8 +29,8 @@ from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
 from batchload.steps.kernel_pass import run_program
 
-# Photos are decoded several at a time, but few enough to stay in the processor's cache.
-_RUN_BYTES = 4 << 20
+# Photos are decoded many at a time, but few enough that their crops stay in the processor's cache.
+_RUN_BYTES = 16 << 20
 _EVERYTHING = 0, 2**31 - 1, 0, 2**31 - 1
 
 _scratch = Scratch()
@@ -124,7 +124,7 @@ class Photos(Column):
 
     def _load(self, regions: np.ndarray, memory: np.ndarray | None = None) -> list[Run]:
         """Given `memory`, which has room for all, there is one run."""
-        is_encoded = np.array([image is not None for image in self._images or ()])
+        is_encoded = self._addresses == 0
         sizes = self._shapes.prod(axis=1, dtype=np.int64) * is_encoded
         starts, edges = sizes.cumsum() - sizes, [0, len(self)]
         if memory is None:  # each run uses the same

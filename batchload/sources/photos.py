@@ -8,6 +8,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from batchload.formats.batch_decoding import LikeImages, shapes_if_alike
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.formats.seeking import SeekIndex
 from batchload.sampling.task import Indices, as_array
@@ -132,7 +133,14 @@ class PhotoSource(Source):
         missing, found, resized = np.flatnonzero(addresses == 0), [], []
         fetch, origin, decoding = self._store.fetch, self._store.origin, self._decoding
         wanted = rows[missing].tolist()
-        for row, index, stored in zip(missing.tolist(), wanted, self._store.fetch_many(wanted)):
+        fetched: list[Any] = self._store.fetch_many(wanted)
+        if cache is None and all(fetched):
+            files, own_labels = zip(*fetched)
+            if (known := shapes_if_alike(files, decoding)) is not None:
+                make = functools.partial(Encoded, decoding=decoding, origin=origin)
+                alike = LikeImages(files, wanted, make)
+                return Photos(alike, decoder, known, addresses), Items(list(own_labels))
+        for row, index, stored in zip(missing.tolist(), wanted, fetched):
             shape = (1, 1, 1)
             try:
                 data, labels[row] = stored or fetch(index)

@@ -1,6 +1,7 @@
 """A batch's JPEGs get libjpeg's pixels, and its PNGs MXNet's. `make test-bounds` runs this too."""
 
 import os
+import pathlib
 import struct
 import zlib
 
@@ -15,11 +16,13 @@ from mxnet.gluon.data import vision
 from PIL import Image, ImageCms
 
 from batchload import DataLoader
+from batchload.formats.batch_decoding import shapes_if_alike
 from batchload.formats.decoding import Decoding, Encoded
 from tests.formats.files import (
     chunk,
     decoded_together,
     encoded,
+    oriented,
     picture,
     png_of,
     resampled,
@@ -170,3 +173,34 @@ def test_every_filter_beside_every_other(height, width, colour_type, count):
     stack[0, -1, 0] = 5
     files[0] = start + chunk(b"IDAT", zlib.compress(stack[0].tobytes())) + end
     assert not decoded_together([Encoded(file, Decoding()) for file in files])[1][0]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("damaged", [0, 3])
+def test_like_files_share_a_header_and_a_damaged_one_is_named(tmp_path, kind, damaged):
+    files = [encoded(noise(9, 11, at), kind, subsampling=0) for at in range(5)]
+    dataset = vision.ImageFolderDataset(write_folder(tmp_path, files))
+    assert_same(epochs(DataLoader(dataset, 5)), epochs(gluon.data.DataLoader(dataset, 5)))
+    sound = [[at for at in range(5) if at != damaged]]
+    expected = epochs(gluon.data.DataLoader(dataset, batch_sampler=sound))
+    for content in (files[damaged][:-40], files[damaged][:20]):
+        pathlib.Path(dataset.items[damaged][0]).write_bytes(content)
+        with pytest.raises(OSError, match=rf"truncated.*sample {damaged} .*000{damaged}\."):
+            list(DataLoader(dataset, 5))
+        with pytest.warns(RuntimeWarning, match=f"skipped sample {damaged}"):
+            assert_same(epochs(DataLoader(dataset, 5, on_error="skip")), expected)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32 - 1))
+def test_shapes_that_are_found_together_are_each_files_own(seed):
+    rng, decoding = np.random.RandomState(seed), Decoding(max_pixels=10**4)
+    sound = [encoded(picture(9, 11)), encoded(picture(20, 7), comment=b"cat", optimize=True)]
+    assert shapes_if_alike(sound, decoding).tolist() == [[9, 11, 3], [20, 7, 3]]
+    assert shapes_if_alike([*sound, oriented(6, jfif=False)], decoding) is None
+    for file in [*sound, encoded(picture(9, 11), "PNG")] * 10:
+        at = rng.randint(180)
+        changed = file[:at] + rng.bytes(rng.randint(3)) + file[at + rng.randint(3) :]
+        files = [changed[: rng.choice([at, len(file) + 2])], file][:: rng.choice([1, -1])]
+        if (shapes := shapes_if_alike(files, decoding)) is not None:
+            assert shapes.tolist() == [list(Encoded(each, decoding).shape) for each in files]
