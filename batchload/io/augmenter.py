@@ -85,6 +85,8 @@ class _Warp(_Stage):
 class _PadAndCrop(_Stage, Resampling):
     """Pads, and then cuts out `data_shape` in one of three ways."""
 
+    _antialias = False
+
     def _emit_operations(self, image: Builder) -> None:
         given, size = self._options, self._options.data_shape[1:]
         self._interpolation = given.inter_method
