@@ -165,7 +165,8 @@ class ImageListDataset(PhotoDataset, Dataset):
     """Images that a list names, with their labels. Items are (image, label).
 
     The list is im2rec's ``.lst``, lines of ``path label``, or a CSV or TSV file. A label is a
-    float, or an array of float32, as it would be in a record file. Names become class numbers.
+    float, or an array of float32, as it would be in a record file, except that ids stay exact.
+    Names become class numbers.
 
     Parameters
     ----------
@@ -184,7 +185,8 @@ class ImageListDataset(PhotoDataset, Dataset):
         The names of the classes, in the order of their numbers. By default those in the list,
         sorted; so pass the training set's `synsets` when reading another split.
     encoding : str, optional
-        The file's, if it is not UTF-8, UTF-16, the locale's or Windows-1252.
+        The file's, if it is not UTF-8, UTF-16 or the locale's code page. Windows-1252 stands for
+        that where the locale is UTF-8.
 
     Attributes
     ----------

@@ -27,6 +27,7 @@ _USUAL_BANDS = {
     for kind, bands in {0: 1, 4: 2, _RGB: 3, 6: 4, _PALETTE: 1}.items()
 }
 _COLOUR_SPACE = (b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"cICP")
+_TALL_ROWS = 500_000  # libpng refuses a million, and MXNet then returns unfilled memory
 
 
 class Png:
@@ -93,7 +94,10 @@ def decode_alike(files: Sequence[bytes | memoryview], is_grey: bool) -> np.ndarr
     if (bands := _USUAL_BANDS.get(first.kind)) is None:
         return None
     stack = png.decode_alike(files, (first.height, first.width, bands))
-    return None if stack is None else _converted(first.kind, map(Png, files), stack, is_grey)
+    try:
+        return None if stack is None else _converted(first.kind, map(Png, files), stack, is_grey)
+    except OSError:  # MXNet refused the stack
+        return None
 
 
 def _converted(kind: bytes, files: Iterable[Png], stack: np.ndarray, is_grey: bool) -> Any:
@@ -134,12 +138,12 @@ def _grey(files: Iterable[Png], stack: np.ndarray) -> np.ndarray:
 
     So MXNet gets all images of one colour space as one tall PNG, which is not compressed.
     """
-    groups: dict[bytes, list[int]] = {}
-    for row, file in enumerate(files):
-        groups.setdefault(file.colour_space(), []).append(row)
     _, height, width, _ = stack.shape
+    groups: dict[tuple[bytes, int], list[int]] = {}
+    for row, file in enumerate(files):
+        groups.setdefault((file.colour_space(), row * height // _TALL_ROWS), []).append(row)
     grey = np.empty((len(stack), height, width, 1), np.uint8)
-    for space, rows in groups.items():
+    for (space, _), rows in groups.items():
         lines = np.zeros((len(rows) * height, 1 + 3 * width), np.uint8)  # each with filter 0
         lines[:, 1:] = stack[rows].reshape(len(lines), -1)
         header = struct.pack(">IIBB3x", width, len(lines), 8, _RGB)

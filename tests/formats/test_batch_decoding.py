@@ -204,3 +204,9 @@ def test_shapes_that_are_found_together_are_each_files_own(seed):
         files = [changed[: rng.choice([at, len(file) + 2])], file][:: rng.choice([1, -1])]
         if (shapes := shapes_if_alike(files, decoding)) is not None:
             assert shapes.tolist() == [list(Encoded(each, decoding).shape) for each in files]
+
+
+def test_a_stack_may_have_more_rows_than_libpng_takes():
+    images = [Encoded(encoded(noise(128, 1), "PNG"), Decoding(is_grey=True))] * 8000
+    pixels, are_done = decoded_together(images)
+    assert os.name == "nt" or (all(are_done) and (np.array(pixels) == images[0].decode()).all())
