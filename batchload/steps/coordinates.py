@@ -77,15 +77,16 @@ class Reader:
 
     def _require_pixels(self, rows: np.ndarray) -> None:
         """Refuse fractions of the image. That is no fault of one sample, so none is skipped."""
-        places = rows[..., : 4 if self._are_boxes else 2].reshape(len(rows), -1)
+        places = rows[..., : 4 if self._are_boxes else 2]
+        if not self._are_boxes and rows.shape[-1] > 3:  # an invisible point may lie anywhere
+            places = np.where(rows[..., 2:3] == 0, 0, places)
+        places = places.reshape(len(rows), -1)
         is_tiny = places.max(axis=1) <= _LARGEST_FRACTION
         self._has_seen_pixels |= not is_tiny.all()
         if not is_tiny.any():
             return
         is_fraction = is_tiny & (places != places.round()).any(axis=1)  # 0, 0, 1, 1 is a pixel
-        if (
-            self._has_seen_pixels
-        ):  # then a point, or what a crop left of a box, may lie in the corner
+        if self._has_seen_pixels:  # then a point, or the rest of a box, may lie in the corner
             is_fraction &= self._are_boxes and (rows[..., :2] > 0).all(axis=2).any(axis=1)
         for row in np.flatnonzero(is_fraction)[:1].tolist():
             text = f"has {self._name} that all lie within 0..1, like fractions of the image"

@@ -44,11 +44,16 @@ class Objects:
         image: Callable[[], ArrayType],
         inputs: Inputs,
     ) -> None:
-        # What follows the boxes since an earlier stage goes on doing so.
-        for key, expr in fields.items() if selection.boxes else ():
-            for operation in getattr(expr, "operations", ())[:1]:
-                if isinstance(operation, (Annotate, FollowBoxes)) and operation.boxes:
-                    chosen = {key: operation.role, **chosen}
+        # What follows these boxes since an earlier stage goes on doing so.
+        by_source = {
+            getattr(fields[key], "source", None): key for key in chosen if chosen[key] is Role.BOXES
+        }
+        self._boxes_of, chosen = _paired_with_boxes(chosen), dict(chosen)
+        for key, expr in fields.items():
+            for operation in () if key in chosen else getattr(expr, "operations", ())[:1]:
+                boxes = operation.boxes if isinstance(operation, (Annotate, FollowBoxes)) else None
+                if boxes and boxes.field in by_source:
+                    chosen[key], self._boxes_of[key] = operation.role, by_source[boxes.field]
         self._fields, self._chosen, self._selection, self._image = fields, chosen, selection, image
         keys = [key for role in ROLES for key in chosen if chosen[key] is role]
         self._so_far = {key: self._operation_of(key, chosen[key], inputs) for key in keys}
@@ -63,7 +68,7 @@ class Objects:
     def after(self, operations: list[Operation]) -> dict[Hashable, Expr]:
         call = next((each for each in operations if isinstance(each, CallUser)), None)
         made: dict[Hashable, Expr] = {}
-        boxes: list[Annotate] = []
+        boxes: dict[Hashable, Annotate] = {}
         for key, so_far in self._so_far.items():
             role = so_far.role
             rule = roles.users_rule(call, role) if call and role in call.rules else None
@@ -74,14 +79,9 @@ class Objects:
             if role is Role.BOXES:
                 is_settled = self._selection.labels is not None or now.others is None
                 others = None if is_settled else self._others()
-                now = dataclasses.replace(now, others=others, users_rule=rule)
-                boxes.append(now)
-            elif (
-                boxes
-            ):  # a field for each field of boxes goes with its own, and others with the first
-                alike = [other for other in self._so_far if self._chosen[other] is role]
-                own = boxes[alike.index(key) if len(alike) == len(boxes) else 0]
-                now = dataclasses.replace(now, boxes=own)
+                now = boxes[key] = dataclasses.replace(now, others=others, users_rule=rule)
+            elif key in self._boxes_of:
+                now = dataclasses.replace(now, boxes=boxes[self._boxes_of[key]])
             made[key] = _expr(self._fields[key].source, now, *([rule] if rule else []))
         return made
 
@@ -139,6 +139,16 @@ class Objects:
             if role in (Role.PLAIN, Role.MASK, Role.KEYPOINTS)
             for expr in exprs_in(outputs)
         )
+
+
+def _paired_with_boxes(chosen: dict[Hashable, Role]) -> dict[Hashable, Hashable]:
+    """A field for each field of boxes goes with its own, and any other number with the first."""
+    boxes, *followers = ([key for key in chosen if chosen[key] is role] for role in ROLES)
+    return {
+        key: boxes[at if len(keys) == len(boxes) else 0]
+        for keys in (followers if boxes else ())
+        for at, key in enumerate(keys)
+    }
 
 
 def _expr(source: Hashable, *operations: Any) -> Expr:

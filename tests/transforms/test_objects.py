@@ -390,3 +390,24 @@ def test_clips_inside_other_transforms_keep_their_objects(transform):
     dataset = transform_batch([sample] * 4, transform, boxes=1, labels=2)
     _, boxes, labels = next(iter(DataLoader(dataset, 4, seed=0)))
     assert boxes.shape == (4, 2, 1, 4) and labels.asnumpy().tolist() == [[[-1], [2]]] * 4
+
+
+@pytest.mark.parametrize("again", [{"labels": (3, 4)}, {}])
+def test_labels_keep_their_own_boxes_in_a_later_call(again):
+    sample = IMAGE, [LOST, KEPT], [KEPT, LOST], [1, 2], [3, 4]
+    dataset = transform_batch([sample], T.RandomGray(), boxes=(1, 2), labels=(3, 4))
+    *_, first, second = load(dataset.transform_batch(CROP, boxes=(1, 2), **again))
+    assert (first.tolist(), second.tolist()) == ([[2]], [[3]])
+
+
+def test_labels_do_not_pass_to_other_boxes_that_a_later_call_names():
+    sample = IMAGE, [LOST, KEPT], [KEPT, LOST], [1, 2]
+    dataset = transform_batch([sample], CROP, boxes=(1, 2), labels=3)
+    assert load(dataset.transform_batch(T.ToTensor(), boxes=2))[3].tolist() == [[2]]
+
+
+@pytest.mark.parametrize("first, point", [(T.Resize(30), [0, 0, 0]), (CROP, [3.5, 4.5, 2])])
+def test_invisible_keypoints_are_not_taken_for_fractions_by_a_later_step(first, point):
+    transform = T.Compose([first, lambda images: images, T.ToTensor()])
+    _, points = load(transform_batch([(IMAGE, [point])], transform, keypoints=1))
+    assert points[..., 2].tolist() == [[0]]
