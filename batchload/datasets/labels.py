@@ -25,6 +25,7 @@ _CLASSES = "or list the names of the classes with classes="
 _ONE_COLUMN = "choose a column with label_columns=, "
 _MOST_ROUNDING = 0.01
 _FILE_ENDS = (*images.EXTENSIONS, *".gif .npy .npz .mat .nii .gz .dcm .xml .json .txt".split())
+_PRINTED_LIST = re.compile(r"""[\[({](['"]).*\1,? ?(['"]).*\2[\])}]""")  # ['a', 'b']
 _TAG = re.compile(r"""[^\s,;|+/&'"()\[\]{}]+""")
 
 
@@ -70,6 +71,16 @@ class Labels:
     @property
     def _has_several(self) -> bool:
         return len(self._codes) > len(self._ends)
+
+    def require_ascii(self, encoding: str) -> None:
+        """For a guessed encoding. A garbled path is noticed when it is opened, but a name never."""
+        for text, code in self._code_of.items():
+            if not text.strip().isascii():
+                raise self._fault(
+                    code,
+                    f"the list is not in UTF-8, and {text.strip()[:40]!r} may be garbled; name its "
+                    f'code page with encoding=, which is "{encoding}" if that label looks right',
+                )
 
     def _floats(self, texts: list[str]) -> np.ndarray:
         """Rounded to float32, as in a record file. Whole numbers may be ids, and stay exact."""
@@ -177,6 +188,7 @@ def _with_tags(texts: list[str]) -> list[int]:
         code
         for code in several
         if orders[frozenset(words[code])] > 1
+        or _PRINTED_LIST.fullmatch(texts[code])
         or (len(barred[code]) > 1 and any(uses[part] > 1 for part in barred[code]))
         or (code in combined and (is_the_rule or texts[code] != " ".join(words[code])))
     ]

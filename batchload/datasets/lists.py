@@ -40,6 +40,8 @@ def from_text(
     paths = (
         _lst(text, first, files, labels) if found is None else _table(text, found, files, labels)
     )
+    if text.is_guessed and classes is None:
+        labels.require_ascii(text.encoding)
     values, names = labels.finish(classes, found is not None and found.delimiter == ";")
     return list(zip(paths, values)), names
 

@@ -185,8 +185,8 @@ class ImageListDataset(PhotoDataset, Dataset):
         The names of the classes, in the order of their numbers. By default those in the list,
         sorted; so pass the training set's `synsets` when reading another split.
     encoding : str, optional
-        The file's, if it is not UTF-8, UTF-16 or the locale's code page. Windows-1252 stands for
-        that where the locale is UTF-8.
+        The file's, if it is not UTF-8, UTF-16 or the locale's code page. Where the locale is
+        UTF-8, Windows-1252 is assumed for paths, but not for the names of classes.
 
     Attributes
     ----------

@@ -24,6 +24,8 @@ class Text:
     def __init__(self, path: str, content: bytes, encoding: str | None = None) -> None:
         self.path, self._content = path, content
         self.encoding = encoding or _encoding_of(content)
+        certain = ("utf-8", "utf-16", _local_encoding())
+        self.is_guessed = not encoding and codecs.lookup(self.encoding).name not in certain
 
     @classmethod
     def read(cls, path: str, encoding: str | None = None) -> Text:
@@ -55,10 +57,14 @@ class Text:
         return DamagedFile(self.about(number, cause))
 
 
+def _local_encoding() -> str:
+    return codecs.lookup(locale.getpreferredencoding(False)).name
+
+
 def _encoding_of(content: bytes) -> str:
     # File names look like noise, so only validity is judged, and not a sample of the text. Almost
     # anything is valid in a code page, so only one is offered. Latin-1 matches what is left.
-    local = codecs.lookup(locale.getpreferredencoding(False)).name
+    local = _local_encoding()
     allowed = ["utf_8", "utf_16", "cp1252" if local in ("utf-8", "ascii") else local, "latin_1"]
     return charset_normalizer.from_bytes(
         content,

@@ -229,6 +229,7 @@ def with_labels(cells):
         ["rust", "rot;mould", "mould;spots"],
         ["rot", "rot,mould", "mould"],
         ["['rot']", "['rot', 'mould']", "['mould']"],
+        ["['rot']", "['rot', 'mould']"],
         ["scab", "rust scab", "rust", "complex", "rust complex"],
         ["fog", "clear primary road water", "clear primary road", "clear road water", "clear road",
          "clear primary", "clear water"],
@@ -269,6 +270,26 @@ def test_the_locales_code_page_is_read(read, monkeypatch, code_page, name):
     monkeypatch.setattr(locale, "getpreferredencoding", lambda _: code_page)
     for encoding in (code_page, "utf-8", "utf-16"):
         assert read(f"a.jpg,{name}\n".encode(encoding)).synsets == [name]
+
+
+@pytest.mark.parametrize(
+    ("code_page", "name"),
+    [("cp1253", "γάτα"), ("cp1254", "kuş"), ("cp874", "แมว"), ("cp1252", "œuf"), ("cp932", "猫")],
+)
+def test_class_names_are_not_read_in_a_guessed_code_page(read, monkeypatch, code_page, name):
+    monkeypatch.setattr(locale, "getpreferredencoding", lambda _: "UTF-8")
+    content = f"path,label,note\na.jpg,dog,\nb.jpg,{name},\n".encode(code_page)
+    with pytest.raises(DamagedFile, match=r"line 3 .*may be garbled.*encoding="):
+        read(content)
+    assert read(content, encoding=code_page).synsets == ["dog", name]
+    assert read(f"path,label,note\na.jpg,dog,{name}\n".encode(code_page)).synsets == ["dog"]
+
+
+def test_classes_confirm_a_guessed_code_page(read, monkeypatch):
+    monkeypatch.setattr(locale, "getpreferredencoding", lambda _: "UTF-8")
+    assert pairs(read("a.jpg,œuf".encode("cp1252"), classes=["x", "œuf"])) == [("a.jpg", 1)]
+    with pytest.raises(DamagedFile, match="not among classes="):
+        read("a.jpg,kuş".encode("cp1254"), classes=["kuş"])
 
 
 def test_encodings(read, monkeypatch):
