@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import posixpath
 import re
 from tarfile import TarInfo
@@ -16,6 +18,16 @@ class TarSample(NamedTuple):
     stem: str
     parts: dict[str, TarInfo]  # by extension, in lower case; a link that leads to no file stays one
 
+    @property
+    def is_named_like_metadata(self) -> bool:
+        return any(_METADATA.match(f"{self.stem}.{end}".rstrip(".")) for end in self.parts)
+
+
+class _Named(NamedTuple):
+    member: TarInfo
+    stem: str
+    extension: str
+
 
 def samples(archives: list[list[TarInfo]], image: str | None, label: str | None) -> list[TarSample]:
     """`image` and `label` are the extensions that the user chose."""
@@ -26,19 +38,35 @@ def samples(archives: list[list[TarInfo]], image: str | None, label: str | None)
     files: dict[str, TarInfo] = {}
     for archive in archives:
         files.update((posixpath.normpath(each.name), each) for each in archive if each.isfile())
-        named = [(member, *splits[member.name]) for member in archive if member.name in splits]
+        named = [_Named(each, *splits[each.name]) for each in archive if each.name in splits]
         # An archive that has a sample anew adds nothing to the earlier one, whatever that lacks.
-        for _, stem, extension in named:
-            if stem in latest and extension in latest[stem].parts:
-                del latest[stem]
-        for member, stem, extension in named:
-            if stem not in latest or extension in latest[stem].parts:
-                latest[stem] = TarSample(stem, {})
-                found.append(latest[stem])
-            if member.isfile():  # of several with one name, a link means the latest
-                files[posixpath.normpath(member.name)] = member
-            latest[stem].parts[extension] = _followed(member, files)
+        _close_repeated(latest, named)
+        uneven = _uneven(named)
+        for stem, group in itertools.groupby(named, lambda each: each.stem):
+            neighbours = list(group)
+            if stem in uneven:  # then only their places show which members belong together
+                _close_repeated(latest, neighbours)
+            for member, _, extension in neighbours:
+                if stem not in latest or extension in latest[stem].parts:
+                    latest[stem] = TarSample(stem, {})
+                    found.append(latest[stem])
+                if member.isfile():  # of several with one name, a link means the latest
+                    files[posixpath.normpath(member.name)] = member
+                latest[stem].parts[extension] = _followed(member, files)
     return found
+
+
+def _close_repeated(latest: dict[str, TarSample], named: list[_Named]) -> None:
+    for _, stem, extension in named:
+        if stem in latest and extension in latest[stem].parts:
+            del latest[stem]
+
+
+def _uneven(named: list[_Named]) -> set[str]:
+    """The stems of which one member comes more often than another."""
+    counts = collections.Counter((each.stem, each.extension) for each in named)
+    kinds = collections.Counter(stem for stem, _ in {(key[0], n) for key, n in counts.items()})
+    return {stem for stem, number in kinds.items() if number > 1}
 
 
 def _visible(names: list[str]) -> list[str]:
@@ -47,7 +75,7 @@ def _visible(names: list[str]) -> list[str]:
 
     def is_hidden(name: str) -> bool:
         steps = (step for step in name[len(root) :].split("/") if step not in (".", ".."))
-        return any(map(images.is_hidden, steps)) or bool(_METADATA.match(name))
+        return any(map(images.is_hidden, steps))
 
     return [name for name in names if not is_hidden(name)]
 

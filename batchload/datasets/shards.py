@@ -12,6 +12,7 @@ from typing import IO, Any, Callable, Iterable, Iterator
 
 import numpy as np
 from mxnet.gluon.data import Dataset
+from PIL import Image
 
 from batchload.common.arguments import Arguments
 from batchload.datasets import images, members
@@ -128,11 +129,14 @@ def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
     rows: list[tuple[int, int, int, int]] = []
     faults = {}
     with open(path, "rb") as file:
-        for stem, parts in members.samples(list(tar.archives(file, path)), image, label):
+        for sample in members.samples(list(tar.archives(file, path)), image, label):
+            stem, parts = sample
             present = _images_among(parts, file)
             found = [each for each in parts if each == image] if image else present
             if not (found or present or any(f".{each}".endswith(f".{label}") for each in parts)):
                 continue  # such as a README
+            if not (found and label in parts) and sample.is_named_like_metadata:
+                continue  # with an image and a label, the folder is a class: __background__
             member, value = parts[(found or list(parts))[0]], _NO_LABEL
             if lack := _lack(parts, found, image, label):
                 faults[len(rows)] = f"sample {stem!r} of {path} has {lack}"
@@ -169,10 +173,18 @@ def _lack(parts: dict[str, TarInfo], found: list[str], image: str | None, label:
 
 
 def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:
-    """Those with an image's extension, or if there are none, with an image's first bytes."""
+    """Those with an image's extension, or if there are none, those of a rarer format."""
     return [each for each in parts if images.is_image(f".{each}")] or [
-        each for each, member in parts.items() if _IMAGE_START.match(_start(file, member))
+        each
+        for each, member in parts.items()
+        if _IMAGE_START.match(_start(file, member)) or _is_pillows(each.rpartition(".")[2])
     ]
+
+
+def _is_pillows(extension: str) -> bool:
+    """Some formats, such as TGA, have no first bytes of their own."""
+    kind = Image.registered_extensions().get(f".{extension}", "")
+    return Image.MIME.get(kind, "").startswith("image/")
 
 
 def _start(file: IO[bytes], member: TarInfo) -> bytes:

@@ -267,6 +267,36 @@ def test_images_with_other_extensions_are_samples_too(tmp_path):
         dataset[4]
 
 
+def test_an_image_without_first_bytes_of_its_own_is_a_sample(tmp_path):
+    picture(3, 8).save(tga := io.BytesIO(), "TGA")
+    contents = {"a.jpg": SMALL, "b.tga": tga.getvalue(), "notes.pdf": b"%PDF"}
+    assert len(opened(tmp_path, tar(contents), label_extension=None)) == 2
+
+
+def test_a_class_may_be_named_like_metadata(tmp_path):
+    contents = {"__background__/b.jpg": SMALL, "__background__/b.cls": b"0", **PAIR}
+    assert labels_of(opened(tmp_path, tar({"__meta__/all.cls": b"cat", **contents}))) == [0, 3]
+
+
+def appended(*shards):
+    """As `tar -A` joins them, with no end between them."""
+    blocks = [tar(shard).rstrip(b"\0") for shard in shards]
+    return b"".join(each + bytes(-len(each) % 512) for each in blocks) + bytes(1024)
+
+
+def test_a_label_stays_with_its_neighbour_where_an_earlier_one_is_missing(tmp_path):
+    first = {"a.jpg": tall(1), "b.jpg": tall(3), "b.cls": b"3"}
+    with pytest.warns(UserWarning, match="1 of 3 samples lack"):
+        dataset = opened(tmp_path, appended(first, {"a.cls": b"2", "a.jpg": tall(2)}))
+    assert [(dataset[at][0].shape[0], dataset[at][1]) for at in (1, 2)] == [(3, 3), (2, 2)]
+
+
+def test_neighbours_from_two_whole_shards_stay_apart(tmp_path):
+    first = {"a.jpg": tall(1), "b.jpg": tall(3), "b.cls": b"3", "a.cls": b"1"}
+    dataset = opened(tmp_path, appended(first, {"a.jpg": tall(2), "a.cls": b"2"}))
+    assert sizes_and_labels(dataset) == [(1, 1), (3, 3), (2, 2)]
+
+
 def test_metadata_is_no_sample(tmp_path):
     contents = {"__meta__/preview.jpg": SMALL, "__cover__": SMALL, **PAIR}
     contents.update({"x/__background__/b.jpg": SMALL, "x/__background__/b.cls": b"0"})
