@@ -76,5 +76,7 @@ def _listed_labels(path: str, width: int) -> dict[int, Any]:
         try:
             labels[int(decimal.Decimal(key))] = np.array(cells[:width], np.float32).reshape(width)
         except (ValueError, OverflowError):
-            raise text.fault(number, f"not an id and label_width={width} number(s)") from None
+            # No `DamagedFile`, since MXNet's iterator takes a word for 0, and may run instead.
+            cause = f"not an id and label_width={width} number(s)"
+            raise OSError(text.about(number, cause)) from None
     return labels

@@ -375,6 +375,13 @@ def test_install_leaves_a_pattern_to_mxnet(small, installed):
     assert labels(iterator) == labels(ImageRecordIter(**small))
 
 
+def test_install_leaves_a_list_without_numbers_to_mxnet(small, installed, tmp_path):
+    (tmp_path / "list").write_text("".join(f"{100 + at}\t?\ta.png\n" for at in range(COUNT)))
+    with pytest.warns(UserWarning, match="line 1 of .*MXNet's own is used"):
+        iterator = mx.io.ImageRecordIter(**small, path_imglist=str(tmp_path / "list"))
+    np.testing.assert_array_equal(images(iterator), images(ImageRecordIter(**small)))
+
+
 def test_a_list_as_numpy_writes_it(small, tmp_path):
     rows = [[100 + at, -at] for at in range(COUNT)]
     np.savetxt(tmp_path / "list", rows, "%f", "\t", header="id\tlabel", comments="")
