@@ -161,12 +161,18 @@ class Executor:
         settings, (source, following, *_) = self._settings, [*self._ahead, None]
         if isinstance(source, Source) and following is users_code[0]:
             are_forked = (settings.start_method or default_start_method()) == "fork"
-            users_code = [source] * source.is_for_workers(are_forked) + users_code
+            if source.is_for_workers(are_forked):
+                is_outdated = (
+                    pool and pool.holds(users_code) and not pool.holds([source, *users_code])
+                )
+                # Arrays that have changed are sent from then on, so that the workers can stay.
+                source.is_read_by_workers = not is_outdated or source.holds_objects
+                users_code = [source] * source.is_read_by_workers + users_code
         if pool is not None and not pool.holds(users_code):
             pool = None
             warnings.warn(
                 "the dataset or its per-sample code has changed, so batchload starts new workers; "
-                "what the old ones had changed, such as a generator of your own, starts over",
+                "what the old ones had changed, such as a counter of your own, starts over",
                 RuntimeWarning,
                 stacklevel=5,
             )

@@ -7,7 +7,7 @@ import functools
 import numbers
 import operator
 import zlib
-from typing import Any, Hashable, Iterator, Sequence
+from typing import Any, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,13 +25,11 @@ from batchload.steps.guards import Guards
 
 _SINGLE = (numbers.Number, np.generic, *TEXT)
 _SEQUENCES = (list, tuple, range)
-_GRID_POINTS = 256
+_PIECE = 1 << 15  # values that are summed at a time
 
 
 class Field:
     """A sequence whose items can be read without calling the user's code."""
-
-    _workers_sum: int | None = None
 
     def __init__(self, values: Any) -> None:
         self.values = self.held = values  # as it is read, and as the dataset holds it
@@ -53,28 +51,27 @@ class Field:
     def gather(self, rows: np.ndarray) -> Column:
         return Items(items_at(self.values, rows))
 
-    def has_changed(self) -> bool:
-        """Whether the copy that workers hold is out of date."""
-        return self._workers_sum is not None and self._workers_sum != self._checksum()
-
     def is_for_workers(self, are_forked: bool) -> bool:
         """Yes for objects, whose state has to last, and for arrays too large to send."""
-        return len(self) > 0 and not all(
-            _is_cheap_to_send(leaf, are_forked) for leaf in _leaves(self.values[0])
+        return self.holds_objects() or any(
+            _is_large(leaf) and (are_forked or isinstance(leaf, np.memmap))
+            for leaf in self._first_leaves()
         )
 
-    def signature(self) -> Hashable:
-        """Identifies the present contents. Call it when workers get their copy."""
-        self._workers_sum = self._checksum()
-        return id(self.held), self._workers_sum
+    def holds_objects(self) -> bool:
+        return not all(
+            leaf is None or isinstance(leaf, (np.ndarray, *_SINGLE)) or arrays.is_mxnet(leaf)
+            for leaf in self._first_leaves()
+        )
 
-    def _checksum(self) -> int:
-        holds_objects = type(self.values) is list or getattr(self.values, "dtype", None) == "O"
-        items = getattr(self.values, "flat", self.values) if holds_objects else ()
-        sums = []
-        if len(self) and any(map(_is_large, _leaves(self.values[0]))):
-            sums = [_checksum_of(leaf) for leaf in _leaves(list(self.values)) if _is_large(leaf)]
-        return hash((*map(id, items), *sums))
+    def checksum(self) -> int:
+        """Of all values, but of the user's own objects only which ones they are."""
+        if isinstance(self.held, np.ndarray) and self.held.dtype != object:
+            return _checksum_of(self.held)
+        return hash(tuple(map(_checksum_of, _leaves(list(self.values)))))
+
+    def _first_leaves(self) -> Iterable[Any]:
+        return _leaves(self.values[0]) if len(self) else ()
 
     def watch(self, guards: Guards) -> int:
         """Guard where the rows lie. Returns the handle of an NDArray, and otherwise 0."""
@@ -98,8 +95,8 @@ class _NumpyField(Field):
         is_shared = are_forked or isinstance(self.held, np.memmap)
         return is_shared and self.values[:1].nbytes >= samples.LARGE_BYTES
 
-    def _checksum(self) -> int:
-        return _checksum_of(self.held, has_rows=True)
+    def checksum(self) -> int:
+        return _checksum_of(self.held)
 
     def watch(self, guards: Guards) -> int:
         guards.equal(operator.attrgetter("shape", "strides", "dtype"), self.values)
@@ -155,13 +152,22 @@ class ArraySource(Source):
     def is_for_workers(self, are_forked: bool) -> bool:
         return any(field.is_for_workers(are_forked) for field in self._fields)
 
+    @property
+    def holds_objects(self) -> bool:
+        return any(field.holds_objects() for field in self._fields)
+
     @functools.cached_property
     def signature(self) -> Hashable:
-        return *(field.signature() for field in self._fields), *map(id, self._reorderings)
+        """Identifies the contents as they were when workers got their copy."""
+        return self._contents()
 
     @property
     def is_current(self) -> bool:
-        return not any(field.has_changed() for field in self._fields)
+        return not self.is_read_by_workers or self.signature == self._contents()
+
+    def _contents(self) -> Hashable:
+        sums = ((id(field.held), field.checksum()) for field in self._fields)
+        return *sums, *map(id, self._reorderings)
 
     def direct_fields(self) -> dict[Hashable, Field]:
         return dict(enumerate(self._fields))
@@ -192,26 +198,29 @@ def _leaves(item: Any) -> Iterator[Any]:
     )
 
 
+def _is_host_array(leaf: Any) -> bool:
+    return arrays.library_of(leaf) is not None and (
+        not arrays.is_mxnet(leaf) or arrays.on_host(leaf)
+    )
+
+
 def _is_large(leaf: Any) -> bool:
-    """Whether it is a large array in host memory."""
-    if arrays.library_of(leaf) is None or (arrays.is_mxnet(leaf) and not arrays.on_host(leaf)):
-        return False
-    return leaf.size * np.dtype(leaf.dtype).itemsize >= samples.LARGE_BYTES
+    return _is_host_array(leaf) and leaf.size * np.dtype(leaf.dtype).itemsize >= samples.LARGE_BYTES
 
 
-def _is_cheap_to_send(leaf: Any, are_forked: bool) -> bool:
-    if _is_large(leaf):
-        return not (are_forked or isinstance(leaf, np.memmap))
-    return leaf is None or isinstance(leaf, (np.ndarray, *_SINGLE)) or arrays.is_mxnet(leaf)
-
-
-def _checksum_of(array: Any, has_rows: bool = False) -> int:
-    """Of large samples, only a grid of values counts. A file's changes reach the workers anyway."""
-    values = arrays.view(array) if has_rows else arrays.view(array)[None]
-    if getattr(values, "mode", "c") not in ("c", None):
-        return hash(values.shape)
-    if values[:1].nbytes >= samples.LARGE_BYTES:
-        points = max(round(_GRID_POINTS ** (1 / (values.ndim - 1))), 1)  # along each axis
-        steps = [-(-size // points) for size in values.shape[1:]]
-        values = values[(slice(None), *(slice(step // 2, None, step) for step in steps))]
-    return hash((values.shape, zlib.crc32(values.tobytes())))
+def _checksum_of(leaf: Any) -> int:
+    if isinstance(leaf, _SINGLE):
+        return hash(leaf if isinstance(leaf, TEXT) else repr(leaf))  # -1 and -2 have one hash
+    if not _is_host_array(leaf):
+        return id(leaf)
+    root = values = arrays.view(leaf)
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if getattr(root, "mode", None) not in ("c", None):  # a file's changes reach the workers anyway
+        return hash((id(leaf), values.shape))
+    flags: Any = ["external_loop", "buffered", "zerosize_ok", "refs_ok"]
+    pieces: Any = np.nditer(values, flags, buffersize=_PIECE)
+    total = 0
+    for piece in pieces:
+        total = zlib.crc32(piece.tobytes(), total)
+    return hash((values.shape, values.dtype, total))

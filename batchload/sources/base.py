@@ -22,6 +22,7 @@ class Source(Step):
 
     label = "read"
     is_mxnet = False  # whether the dataset holds its first field as an MXNet array
+    is_read_by_workers = False  # from a copy of their own
 
     @property
     def is_slow(self) -> bool:
@@ -32,6 +33,11 @@ class Source(Step):
     def is_current(self) -> bool:
         """Whether the dataset is still as it was when the plan was made."""
         return True
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether samples may have state, which would be lost if they were sent to a worker."""
+        return False
 
     def direct_fields(self) -> dict[Hashable, Any]:
         """By key, the `Field` of each column that is simply an array's rows at the indices.

@@ -60,12 +60,22 @@ def test_large_samples_are_read_in_the_worker_and_stay_current(load):
     dataset = gluon.data.ArrayDataset(read_only, labels)
     loader = load(dataset.transform(lambda v, y: v[:1] + y + (v.ctypes.data != start + y * v.size)))
     assert values(loader) == [0, 1]
-    volumes += 10
-    with pytest.warns(RuntimeWarning, match="has changed"):
-        assert values(loader) == [10, 11]
-    volumes[1, :100, :100] = 20
-    with pytest.warns(RuntimeWarning, match="has changed"):
-        assert values(loader) == [10, 21]
+    volumes[1, 0, 0] = 20
+    assert values(loader) == [1, 22]  # they are now sent, and so lie elsewhere
+
+
+@needs_fork
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("form", [np.array, nd.array, list])
+def test_one_changed_value_shows_and_workers_keep_their_state(load, form):
+    images, counter = form(np.zeros((2, 160, 160, 3), np.float32)), Counter()
+    dataset = gluon.data.ArrayDataset(images)
+    loader = load(dataset.transform(lambda x: x[:1, :1, :1] + counter().item(0)), num_workers=1)
+    assert values(loader) == [1, 2]
+    images[1][0, 0, 0] = 10
+    assert values(loader) == [3, 14]
+    images[0][0, 0, 0] = 20
+    assert values(loader) == [25, 16]
 
 
 @needs_fork
@@ -78,8 +88,7 @@ def test_large_arrays_in_a_list_are_not_sent_and_stay_current(load, form):
     assert values(loader) == [0, 1]
     assert shared_bytes() - before < 4 * 512 * 512
     photos[1][0][:] = 10
-    with pytest.warns(RuntimeWarning, match="has changed"):
-        assert values(loader) == [0, 11]
+    assert values(loader) == [0, 11]
 
 
 def test_workers_are_named_and_numbered_as_a_pools(load, method):
@@ -131,10 +140,14 @@ def test_a_log_keeps_one_position(load, tmp_path):
 
 
 @needs_fork
-def test_a_warning_where_a_file_cannot_be_opened_anew(load, tmp_path, monkeypatch):
+def test_without_proc_a_file_is_opened_by_name_or_refused(load, tmp_path, monkeypatch):
     monkeypatch.setattr(open_files, "_DESCRIPTORS", str(tmp_path / "absent"))
-    with open(tmp_path / "rows.bin", "w+b") as file, pytest.warns(RuntimeWarning, match="rows.bin"):
-        load(Rows(file))
+    (path := tmp_path / "rows.bin").write_bytes(bytes(range(32)))
+    with open(path, "rb", 0) as file:
+        assert values(load(Rows(file))) == list(range(32))
+        path.unlink()
+        with pytest.raises(RuntimeError, match=r"rows\.bin.* share one position"):
+            list(load(Rows(file)))
 
 
 def test_threads_inherit_the_callers_settings(load):

@@ -7,22 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import io
-import itertools
 import os
 import stat
 import sys
-import types
-import warnings
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
-from batchload.execution.processes.payload import parts_of
+from batchload.execution.processes import reachable
 
 if sys.platform != "win32":
     import fcntl
 
 _DESCRIPTORS = "/proc/self/fd"  # opening an entry opens the file anew, even a deleted one
-_MOST_OBJECTS = 10_000
-_ATOMS = (int, float, str, bytes, bool, type(None))
 
 
 class OpenFile(NamedTuple):
@@ -30,6 +25,7 @@ class OpenFile(NamedTuple):
     flags: int
     position: int
     status: os.stat_result
+    name: str | None  # if the user's code holds it
 
 
 def noted(code: Sequence[Any]) -> list[OpenFile]:
@@ -37,47 +33,50 @@ def noted(code: Sequence[Any]) -> list[OpenFile]:
 
     Any other may be a log, to which workers have to write one after the other.
     """
-    held = dict(_held_files(code))
+    held = {}
+    for value in reachable.objects(code):
+        with contextlib.suppress(Exception):  # the user's objects may raise anything
+            if issubclass(type(value), io.IOBase) and value.readable():
+                held[value.fileno()] = str(getattr(value, "name", ""))
     listed = map(int, os.listdir(_DESCRIPTORS)) if os.path.isdir(_DESCRIPTORS) else held
     files = []
     for descriptor in set(listed) - {0, 1, 2}:
         with contextlib.suppress(OSError):  # it was closed meanwhile, or has no position
             flags, status = fcntl.fcntl(descriptor, fcntl.F_GETFL), os.fstat(descriptor)
             is_read = descriptor in held or flags & os.O_ACCMODE == os.O_RDONLY
-            if not (is_read and stat.S_ISREG(status.st_mode)):
-                continue
-            if os.access(f"{_DESCRIPTORS}/{descriptor}", os.R_OK):
+            if is_read and stat.S_ISREG(status.st_mode):
                 position = os.lseek(descriptor, 0, os.SEEK_CUR)
-                files.append(OpenFile(descriptor, flags, position, status))
-            elif descriptor in held:
-                warnings.warn(
-                    f"forked workers share one position in the open file {held[descriptor]!r}, and "
-                    "may read each other's bytes; open it on first use inside the worker",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
+                files.append(OpenFile(descriptor, flags, position, status, held.get(descriptor)))
     return files
 
 
 def reopen(files: Sequence[OpenFile]) -> None:
-    for descriptor, flags, position, status in files:
-        with contextlib.suppress(OSError):  # it was closed since
-            if os.path.samestat(os.fstat(descriptor), status):
-                own = os.open(f"{_DESCRIPTORS}/{descriptor}", flags & (os.O_ACCMODE | os.O_APPEND))
-                os.lseek(own, position, os.SEEK_SET)
-                os.dup2(own, descriptor, os.get_inheritable(descriptor))
-                os.close(own)
+    for file in files:
+        paths = f"{_DESCRIPTORS}/{file.descriptor}", file.name or ""
+        is_shared = _leads_to(file.descriptor, file) and not any(_reopen(file, at) for at in paths)
+        if is_shared and file.name is not None:
+            raise RuntimeError(
+                f"the open file {file.name!r} cannot be opened again, so forked workers would "
+                "share one position and read each other's bytes; open it on first use inside the "
+                "worker, or pass num_workers=0"
+            )
 
 
-def _held_files(code: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    """The descriptors and names of the readable files among the objects nearest to `code`."""
-    pending, seen = list(code), set()
-    for value in itertools.islice(pending, _MOST_OBJECTS):  # which grows meanwhile
-        if id(value) in seen or issubclass(type(value), (type, types.ModuleType)):
-            continue
-        seen.add(id(value))
-        with contextlib.suppress(Exception):  # the user's objects may raise anything
-            if not isinstance(value, io.IOBase):
-                pending += [part for _, part in parts_of(value, "") if type(part) not in _ATOMS]
-            elif value.readable():
-                yield value.fileno(), getattr(value, "name", "")
+def _reopen(file: OpenFile, path: str) -> bool:
+    if not _leads_to(path, file):
+        return False
+    try:
+        own = os.open(path, file.flags & (os.O_ACCMODE | os.O_APPEND))
+    except OSError:
+        return False
+    os.lseek(own, file.position, os.SEEK_SET)
+    os.dup2(own, file.descriptor, os.get_inheritable(file.descriptor))
+    os.close(own)
+    return True
+
+
+def _leads_to(place: int | str, file: OpenFile) -> bool:
+    try:
+        return os.path.samestat(os.stat(place), file.status)
+    except OSError:  # it was closed or deleted since
+        return False

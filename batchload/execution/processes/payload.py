@@ -194,12 +194,12 @@ def _culprit(value: Any, seen: set[int], name: str = "") -> str:
     try:
         _Sharer(None, {}).dumps(value)
     except Exception:
-        inner = (_culprit(part, seen, part_name) for part_name, part in parts_of(value, name))
+        inner = (_culprit(part, seen, part_name) for part_name, part in _parts_of(value, name))
         return next(filter(None, inner), f"{name} ({type(value).__name__})")
     return ""
 
 
-def parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
+def _parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
     """What `value` holds, each under the name that a message would give it."""
     if isinstance(value, types.MethodType):
         return [(name or type(value.__self__).__name__, value.__self__)]

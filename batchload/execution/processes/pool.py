@@ -18,6 +18,7 @@ from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import warn_of_small_shared_memory
 from batchload.execution.processes.supervisor import Supervisor
 from batchload.execution.settings import Settings
+from batchload.sources.base import Source
 from batchload.steps.base import ExplainRow, Runs, Step
 from batchload.steps.batch import Batch, SampleError
 
@@ -61,6 +62,7 @@ class Pool:
         self._launcher = launcher = Launcher(steps, fallbacks, settings.start_method)
         self._numbers = {_signature(step): at for at, step in enumerate([*steps, *fallbacks])}
         self._count = len(steps)
+        self._has_source = isinstance(steps[0], Source)
         self._timeout = settings.timeout
         self._asked = settings.num_workers
         budget = settings.worker_memory
@@ -70,8 +72,9 @@ class Pool:
         weakref.finalize(self, self._supervisor.abandon)
 
     def holds(self, steps: Sequence[Step]) -> bool:
-        """Whether these steps, of a new plan, are those that the workers have."""
-        return list(map(_signature, steps)) == list(self._numbers)[: self._count]
+        """Whether the workers have these steps of a new plan. Their source may go unused."""
+        held = list(self._numbers)[: self._count]
+        return list(map(_signature, steps)) in (held, held[self._has_source :])
 
     def close(self) -> None:
         self._supervisor.dismiss()

@@ -18,6 +18,7 @@ from batchload.bridge.modes import Modes
 from batchload.bridge.patches import when_loaded
 from batchload.execution.processes import open_files, payload, pickling
 from batchload.execution.processes.descriptors import fork_keeping, private
+from batchload.execution.processes.generators import Generators
 from batchload.execution.processes.messages import Message, Ready, Reply, Request, compact
 from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
@@ -117,7 +118,11 @@ def _fork_worker(handles: WorkerHandles, steps: Steps, files: Sequence[open_file
     pid = fork_keeping(*handles)
     if pid == 0:
         with exiting():
-            open_files.reopen(files)
+            try:
+                open_files.reopen(files)
+            except RuntimeError as error:
+                handles.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
+                handles.connection.recv()  # until the loader has read it and hangs up
             # As `multiprocessing` does, or all workers would share a Manager's one connection.
             util._run_after_forkers()  # type: ignore[attr-defined]
             handles.connection.send(Ready(os.getpid()))
@@ -129,13 +134,15 @@ def _serve(handles: WorkerHandles, steps: Steps, is_spawned: bool) -> None:
     handles.die_with_loader()
     handles.report_crashes()
     _set_identity(handles, *handles.connection.recv())
-    slot = Slot(handles.slot)
+    slot, generators = Slot(handles.slot), Generators()
     while True:
         message = Message.receive(handles.connection, slot)
         try:
             request = message.opened()
             with handles.at_work(request.timeout):
-                reply = _reply_to(request, [steps[number] for number in request.steps], is_spawned)
+                asked = [steps[number] for number in request.steps]
+                generators.seed(asked, request.task.seed_for(asked[-1].stream))
+                reply = _reply_to(request, asked, is_spawned)
         except BaseException as error:
             reply = Message.of(PackedError.of(error))
         flush_streams()
