@@ -14,13 +14,13 @@ from batchload.steps.batch import Batch
 from batchload.steps.bound import BoundGraph
 from batchload.steps.columns import Items
 from batchload.steps.graph_step import GraphStep
-from batchload.steps.lowering import Stage
+from batchload.steps.lowering import GraphStage
 from batchload.steps.samples import Handout
 
 _TOLERANCE = 1e-6
 
 
-def find_mismatch(stages: Sequence[Stage], bound: BoundGraph, batch: Batch) -> str:
+def find_mismatch(stages: Sequence[GraphStage], bound: BoundGraph, batch: Batch) -> str:
     """How the two differ, if they do. The trace has shown that the calls have no side effect."""
 
     def as_written(single: Batch) -> Any:

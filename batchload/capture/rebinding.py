@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict
 
 from batchload.capture.bytecode import survey
 from batchload.capture.trace import TRACED_GLOBALS, Trace, subject_of
-from batchload.capture.values import Wrap
+from batchload.capture.values import ProxyMaker
 from batchload.steps.guards import MISSING
 
 # These reach their arguments through special methods only, which proxies intercept.
@@ -24,7 +24,7 @@ def is_harmless(value: Any) -> bool:
     return id(value) in _HARMLESS
 
 
-def rebound(function: types.FunctionType, trace: Trace, wrap: Wrap) -> Callable[..., Any]:
+def rebound(function: types.FunctionType, trace: Trace, wrap: ProxyMaker) -> Callable[..., Any]:
     """`function` with every global, cell and default passed through `wrap`, and guarded."""
     names = "__code__", "__defaults__", "__kwdefaults__"
     code, defaults, named = (trace.guards.attribute(function, name) for name in names)
@@ -63,7 +63,7 @@ def contents(cell: Any) -> Any:
 class _Globals(Dict[str, Any]):
     """Python looks a global up through `__missing__` where its globals are no plain dict."""
 
-    def __init__(self, real: dict[str, Any], trace: Trace, wrap: Wrap) -> None:
+    def __init__(self, real: dict[str, Any], trace: Trace, wrap: ProxyMaker) -> None:
         super().__init__({"__builtins__": {}, TRACED_GLOBALS: None})
         self._real, self._trace, self._wrap = real, trace, wrap
 
@@ -90,7 +90,7 @@ def _is_instance(value: Any, classes: Any) -> bool:
     return isinstance(unwrapped(value), unwrapped(classes))
 
 
-def _cell(cell: Any, name: str, trace: Trace, wrap: Wrap) -> Any:
+def _cell(cell: Any, name: str, trace: Trace, wrap: ProxyMaker) -> Any:
     if contents(cell) is MISSING:
         trace.guards.same(contents, cell)
         return types.CellType()

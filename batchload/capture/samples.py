@@ -10,7 +10,7 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.rules import probing
 from batchload.capture.rules.calls import Call, Change, Effect, is_coarse
 from batchload.capture.trace import Trace, UnknownSize, real
-from batchload.capture.values import Array, Storage, Wrap
+from batchload.capture.values import Array, ProxyMaker, Storage
 from batchload.common.errors import InputError
 from batchload.graph import operations as op
 from batchload.graph.builder import Builder
@@ -26,7 +26,7 @@ _NEVER_VIEWS = (T.Cast, T.Normalize, T.Resize, T.ToTensor)
 class Sample(Array):
     """A field of the sample, or an array computed from one."""
 
-    def __init__(self, trace: Trace, wrap: Wrap, value: Expr, storage: Storage) -> None:
+    def __init__(self, trace: Trace, wrap: ProxyMaker, value: Expr, storage: Storage) -> None:
         super().__init__(trace, wrap, storage)
         self._value = value
 

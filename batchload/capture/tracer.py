@@ -29,7 +29,7 @@ from batchload.steps.bound import BoundGraph
 from batchload.steps.columns import Rows
 from batchload.steps.guards import MISSING, Guards, watch
 from batchload.steps.inputs import Inputs
-from batchload.steps.lowering import Lowerer, Lowering, Obstacle, Stage, unchanged
+from batchload.steps.lowering import GraphStage, Lowerer, Lowering, Obstacle, unchanged
 from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import Arity
 from batchload.stock import gluon_blocks
@@ -47,7 +47,7 @@ class Traced(NamedTuple):
 
 class Tracer(Lowerer):
     def lower(
-        self, stages: Sequence[Stage], batch: Batch, inputs: Inputs, delivers: bool
+        self, stages: Sequence[GraphStage], batch: Batch, inputs: Inputs, delivers: bool
     ) -> Lowering:
         with _tracing:
             trace, results, guards = trace_stages(stages, inputs)
@@ -67,7 +67,7 @@ class Tracer(Lowerer):
         slow = tuple(stage_of[id(each)] for lane in bound.lanes.values() for each in lane.slow)
         return Lowering(bound, guards, trace.tests_identity, slow=slow)
 
-    def row(self, stage: Stage) -> ExplainRow:
+    def row(self, stage: GraphStage) -> ExplainRow:
         if isinstance(stage, Attached):
             return super().row(stage)
         function = stage.function
@@ -80,7 +80,7 @@ class Tracer(Lowerer):
         return row
 
 
-def trace_stages(stages: Sequence[Stage], inputs: Inputs) -> Traced:
+def trace_stages(stages: Sequence[GraphStage], inputs: Inputs) -> Traced:
     """As far as that goes. An attached transform that cannot follow a call ends it."""
     results: list[Outputs] = []
     trace, guards = Trace(inputs), []
@@ -130,7 +130,9 @@ def why_not_traceable(call: SampleCall) -> str:
     return ""
 
 
-def _mismatch(stages: Sequence[Stage], trace: Trace, results: list[Outputs], batch: Batch) -> str:
+def _mismatch(
+    stages: Sequence[GraphStage], trace: Trace, results: list[Outputs], batch: Batch
+) -> str:
     stages = stages[: len(results)]
     if all(isinstance(stage, Attached) for stage in stages):
         return ""

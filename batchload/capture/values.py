@@ -16,7 +16,7 @@ from batchload.capture.rules.table import RULES
 from batchload.capture.trace import ARITHMETIC, Subject, Trace, is_plain, real, subject_of
 from batchload.steps.guards import MISSING
 
-Wrap = Callable[..., Any]  # gives the proxy of a real object
+ProxyMaker = Callable[..., Any]  # gives the proxy of a real object
 
 _METHODS = [name for name, rule in RULES.items() if rule.effect is not Effect.NONE]
 _READERS = ("asnumpy", "asscalar", "item", "tolist")
@@ -36,7 +36,7 @@ class Storage:
 class Array(Subject):
     """What samples and constants have in common: the operations that they allow."""
 
-    def __init__(self, trace: Trace, wrap: Wrap, storage: Storage) -> None:
+    def __init__(self, trace: Trace, wrap: ProxyMaker, storage: Storage) -> None:
         super().__init__(trace)
         self.wrap = wrap
         self.storage = storage
@@ -115,7 +115,9 @@ class Array(Subject):
 class Constant(Array):
     """An array that does not depend on the sample. `load` gives a private copy of it."""
 
-    def __init__(self, trace: Trace, wrap: Wrap, load: Callable[[], Any], storage: Storage) -> None:
+    def __init__(
+        self, trace: Trace, wrap: ProxyMaker, load: Callable[[], Any], storage: Storage
+    ) -> None:
         super().__init__(trace, wrap, storage)
         self._load = functools.lru_cache(maxsize=None)(load)
 
@@ -135,7 +137,7 @@ class Constant(Array):
 class Stored(Constant):
     """An array of the user's. Its values are copied and watched only if the code uses them all."""
 
-    def __init__(self, trace: Trace, wrap: Wrap, array: Any, name: str) -> None:
+    def __init__(self, trace: Trace, wrap: ProxyMaker, array: Any, name: str) -> None:
         super().__init__(trace, wrap, self._copy, Storage(f"the captured array {name}"))
         self.array, self._name = array, name
 
@@ -153,7 +155,7 @@ class Stored(Constant):
 
 def apply(
     trace: Trace,
-    wrap: Wrap,
+    wrap: ProxyMaker,
     rule: Rule,
     function: Callable[..., Any],
     args: tuple[Any, ...],

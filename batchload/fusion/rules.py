@@ -38,7 +38,7 @@ _COLOUR_KERNELS = {
     "lighting": colour.shift_channels,
 }
 
-Group = Sequence[op.Operation]
+Operations = Sequence[op.Operation]
 
 
 def add_to(chain: Chain, operations: Iterable[op.Operation]) -> Chain:
@@ -52,7 +52,9 @@ def program_for(operations: Iterable[op.Operation], pixels: Pixels) -> Program:
     return add_to(Chain(pixels.shape, pixels.dtype), operations).finish()
 
 
-def grouped(operations: Group, given: ArrayType | None) -> list[list[op.Operation] | op.Operation]:
+def grouped(
+    operations: Operations, given: ArrayType | None
+) -> list[list[op.Operation] | op.Operation]:
     """A list for each run that fuses into one program, and the other operations between those."""
     groups: list[list[op.Operation] | op.Operation] = []
     # Whether arithmetic fits a table depends on what came before it, which only a chain knows.
@@ -76,7 +78,7 @@ def grouped(operations: Group, given: ArrayType | None) -> list[list[op.Operatio
     return groups
 
 
-def _moves_first(operations: Group) -> list[op.Operation]:
+def _moves_first(operations: Operations) -> list[op.Operation]:
     """Moves go before uniform arithmetic, so that bytes are moved and the arithmetic merges."""
     ordered: list[op.Operation] = []
     for operation in operations:

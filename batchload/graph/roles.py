@@ -20,7 +20,7 @@ from batchload.graph.coordinates import Track
 from batchload.graph.params import Param, compute
 from batchload.graph.types import ArrayType, Layout, Role
 
-Rule = Callable[[Any, Any], None]  # takes the image's operation, and the field that follows it
+RoleRule = Callable[[Any, Any], None]  # takes the image's operation, and the field that follows it
 
 
 def follow(operations: Iterable[op.Operation], role: Role, field: Builder | Track) -> None:
@@ -28,7 +28,7 @@ def follow(operations: Iterable[op.Operation], role: Role, field: Builder | Trac
         rule_for(type(operation), role)(operation, field)
 
 
-def rule_for(operation: type, role: Role) -> Rule:
+def rule_for(operation: type, role: Role) -> RoleRule:
     try:
         return _RULES[operation][role]
     except KeyError:
@@ -89,7 +89,7 @@ def _same(operation: op.Operation, field: Builder) -> None:
 # A paired image, which is `factor` times as large as the one that the operations are for
 
 
-def _scaled(*names: str) -> Rule:
+def _scaled(*names: str) -> RoleRule:
     """The rule for an operation whose fields of these names count pixels."""
 
     def rule(operation: Any, image: Builder) -> None:
@@ -222,8 +222,8 @@ def _rotation_matrix(degrees: Any, zoom: int, height: Any, width: Any) -> tuple[
 
 
 def _geometric(
-    image: Rule, mask: Rule, move: Callable[[Role, Any, Track], None]
-) -> dict[Role, Rule]:
+    image: RoleRule, mask: RoleRule, move: Callable[[Role, Any, Track], None]
+) -> dict[Role, RoleRule]:
     """The rules of an operation that moves pixels. `move` is for boxes and keypoints."""
     return {
         Role.PLAIN: _unchanged,
@@ -240,11 +240,11 @@ def _geometric(
 _CROP = _geometric(_scaled("top", "left", "height", "width"), _same, _crop)
 _WARP = _geometric(_scaled_warp, _warped_mask, _warp)
 # For an operation that leaves every pixel where it is.
-_IN_PLACE: dict[Role, Rule] = {**dict.fromkeys(Role, _unchanged), Role.IMAGE: _same}
+_IN_PLACE: dict[Role, RoleRule] = {**dict.fromkeys(Role, _unchanged), Role.IMAGE: _same}
 # For one that no transform emits for an image with other fields.
-_ALONE: dict[Role, Rule] = {**dict.fromkeys(Role, _cannot_follow), Role.PLAIN: _unchanged}
+_ALONE: dict[Role, RoleRule] = {**dict.fromkeys(Role, _cannot_follow), Role.PLAIN: _unchanged}
 
-_RULES: dict[type, dict[Role, Rule]] = {
+_RULES: dict[type, dict[Role, RoleRule]] = {
     op.Crop: _CROP,
     op.CropAroundBoxes: {**_CROP, Role.BOXES: _crop_around_boxes},
     op.Pad: _geometric(_scaled("sides"), _with_mask_value, _pad),

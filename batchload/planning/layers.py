@@ -17,10 +17,10 @@ class Batched(NamedTuple):
     function: Callable[..., Any]
 
 
-Layer = Union[gluon_data.Layer, Batched]
+AnyLayer = Union[gluon_data.Layer, Batched]
 
 
-def layers(dataset: Any) -> Iterator[tuple[Any, Layer | None]]:
+def layers(dataset: Any) -> Iterator[tuple[Any, AnyLayer | None]]:
     """Each dataset, with what it does to get an item, or None if that is unknown.
 
     The last one holds the samples. All before it are `Batched`, `Reordered`, `Mapped` or `Wrapped`.
@@ -35,11 +35,11 @@ def layers(dataset: Any) -> Iterator[tuple[Any, Layer | None]]:
         dataset = layer.inner
 
 
-def reorderings_in(wrappers: Sequence[tuple[Any, Layer | None]]) -> list[Sequence[Any]]:
+def reorderings_in(wrappers: Sequence[tuple[Any, AnyLayer | None]]) -> list[Sequence[Any]]:
     return [layer.indices for _, layer in wrappers if isinstance(layer, gluon_data.Reordered)]
 
 
-def _outer_layer(dataset: Any) -> Layer | None:
+def _outer_layer(dataset: Any) -> AnyLayer | None:
     if getattr(type(dataset), "__getitem__", None) is BatchTransformed.__getitem__:
         return Batched(*opened(dataset))
     return None if reads_batches(dataset) else gluon_data.outer_layer(dataset)

@@ -6,7 +6,7 @@ from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from batchload.capture import stock
 from batchload.planning import declared, files
-from batchload.planning.layers import Batched, Layer, layers, reorderings_in
+from batchload.planning.layers import AnyLayer, Batched, layers, reorderings_in
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
@@ -44,7 +44,7 @@ def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
 
 
 def _innermost(
-    dataset: Any, layer: Layer | None, reorderings: list[Sequence[Any]]
+    dataset: Any, layer: AnyLayer | None, reorderings: list[Sequence[Any]]
 ) -> tuple[Source, list[Stage], list[Any], Callable[..., Any] | None]:
     """The start of a `Pipeline`, and the dataset's own `transform=`."""
     name = type(dataset).__name__

@@ -10,7 +10,7 @@ import numpy as np
 from batchload.sampling import keys
 from batchload.sampling.task import Task
 
-Size = Union[int, Tuple[int, ...]]
+DrawShape = Union[int, Tuple[int, ...]]
 
 _U11 = np.array(11, np.uint64)
 _GOLDEN = np.array(keys.GOLDEN, np.uint64)
@@ -45,7 +45,7 @@ class Draws:
         """The number of samples."""
         return len(self._task)
 
-    def random(self, size: Size = ()) -> np.ndarray:
+    def random(self, size: DrawShape = ()) -> np.ndarray:
         """Floats, uniform in [0, 1)."""
         shape = (size,) if isinstance(size, (int, np.integer)) else tuple(size)
         count = math.prod(shape)
@@ -58,19 +58,19 @@ class Draws:
         bits >>= _U11
         return (bits.view(np.int64) * 2.0**-53).reshape(len(bits), *shape)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = ()) -> np.ndarray:
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: DrawShape = ()) -> np.ndarray:
         """Floats, uniform in [low, high)."""
         return low + (high - low) * self.random(size)
 
-    def integers(self, low: Any, high: Any, size: Size = ()) -> np.ndarray:
+    def integers(self, low: Any, high: Any, size: DrawShape = ()) -> np.ndarray:
         """Integers, uniform from `low` up to but not including `high`."""
         return low + ((high - low) * self.random(size)).astype(np.int64)
 
-    def coin(self, p: float = 0.5, size: Size = ()) -> np.ndarray:
+    def coin(self, p: float = 0.5, size: DrawShape = ()) -> np.ndarray:
         """Booleans that are true with probability `p`."""
         return self.random(size) < p
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = ()) -> np.ndarray:
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: DrawShape = ()) -> np.ndarray:
         """Floats from a normal distribution."""
         radius = np.sqrt(-2 * np.log1p(-self.random(size)))
         return loc + scale * radius * np.cos(2 * np.pi * self.random(size))

@@ -29,7 +29,7 @@ from batchload.sources.base import INTEGERS, Source
 from batchload.steps import trees
 from batchload.steps.base import Deliver
 from batchload.steps.batch import Batch
-from batchload.steps.bound import Pass
+from batchload.steps.bound import ColumnPass
 from batchload.steps.columns import Column, Delivered, Rows, row_layout
 from batchload.steps.graph_step import GraphStep, Version
 from batchload.steps.guards import Guards
@@ -208,7 +208,7 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
     return _Binding(guards, version, api, outputs, lists, is_tuple, left, length, most_rows)
 
 
-def _output(value: Expr, column: trees.Tree, handle: int, passes: list[Pass]) -> _Output | None:
+def _output(value: Expr, column: trees.Tree, handle: int, passes: list[ColumnPass]) -> _Output | None:
     """None unless kernels alone make the field, from rows that they can read where they lie."""
     kernels = [each for each in passes if isinstance(each, KernelPass) and each.is_sized]
     if not isinstance(column, Rows) or len(kernels) < len(passes):

@@ -19,7 +19,7 @@ from batchload.steps.columns import Column, Delivered, Items
 from batchload.steps.inputs import column_of, sample_of
 from batchload.steps.kernel_pass import GraphRun, KernelPass
 
-Pass = Callable[[Column, GraphRun, ArrayLibrary], Column]
+ColumnPass = Callable[[Column, GraphRun, ArrayLibrary], Column]
 
 
 class Lane:
@@ -27,7 +27,7 @@ class Lane:
 
     def __init__(self, value: Expr, given: ArrayType | None, delivers: bool) -> None:
         self.value = value
-        self.passes: list[Pass] = []
+        self.passes: list[ColumnPass] = []
         self.slow: list[op.Operation] = []  # for which Python runs for each image
         self._libraries: list[ArrayLibrary] = []  # in which each pass would like its input
         self._delivers = delivers

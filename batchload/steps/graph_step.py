@@ -14,7 +14,7 @@ from batchload.steps.base import PER_SAMPLE, ExplainRow, Runs, Step, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.guards import Guards
 from batchload.steps.inputs import Inputs
-from batchload.steps.lowering import Lowerer, Lowering, Stage
+from batchload.steps.lowering import GraphStage, Lowerer, Lowering
 from batchload.steps.sample_step import in_turn_with
 from batchload.steps.user_code import per_sample_line
 
@@ -49,7 +49,7 @@ class GraphStep(Step):
 
     def __init__(
         self,
-        stages: Sequence[Stage],
+        stages: Sequence[GraphStage],
         lowerer: Lowerer | None = None,
         delivers: bool = False,
         as_written: Sequence[Step] = (),

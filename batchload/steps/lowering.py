@@ -14,7 +14,7 @@ from batchload.steps.guards import Guards, watch
 from batchload.steps.inputs import Inputs
 from batchload.steps.sample_step import SampleCall
 
-Stage = Union[Attached, SampleCall]
+GraphStage = Union[Attached, SampleCall]
 
 
 class Obstacle(NamedTuple):
@@ -38,7 +38,7 @@ class Lowerer:
     """For attached transforms. `capture.tracer.Tracer` adds per-sample calls."""
 
     def lower(
-        self, stages: Sequence[Stage], batch: Batch, inputs: Inputs, delivers: bool
+        self, stages: Sequence[GraphStage], batch: Batch, inputs: Inputs, delivers: bool
     ) -> Lowering:
         outputs = unchanged(inputs)
         guards = [Guards() for _ in stages]
@@ -49,7 +49,7 @@ class Lowerer:
         bound = BoundGraph(Graph(inputs.types, outputs), delivers)
         return Lowering(bound, guards)
 
-    def row(self, stage: Stage) -> ExplainRow:
+    def row(self, stage: GraphStage) -> ExplainRow:
         assert isinstance(stage, Attached)
         return stage.transform._explain_row()
 

@@ -10,14 +10,14 @@ from batchload.steps.base import ExplainRow
 _MOST_SHOWN = 4
 
 
-class Line(NamedTuple):
+class CodeLine(NamedTuple):
     file: str
     number: int
 
 
 class DeferStats(NamedTuple):
-    deferred: set[Line]
-    forcing: dict[Line, str]  # with the function that needed the values there
+    deferred: set[CodeLine]
+    forcing: dict[CodeLine, str]  # with the function that needed the values there
 
     def rows(self, share: float) -> list[ExplainRow]:
         """`share` is that of the user's code in the time of this step and its kernels."""

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from batchload.bridge import patches
-from batchload.capture.deferred.report import Line
+from batchload.capture.deferred.report import CodeLine
 from batchload.sources.photo_reader import PhotoReader
 
 _NOT_THE_USERS = ("batchload", "mxnet", "numpy", "copy", "contextlib")
@@ -27,8 +27,8 @@ class Session:
         self.probes_left = _MOST_PROBES
         self.constants: dict[int, Any] = {}  # views of small real arrays, by the id of the array
         self.looks_up_lines = looks_up_lines  # which is slow
-        self.deferred_lines: set[Line] = set()
-        self.forcing_lines: dict[Line, str] = {}  # with the function that needed the values
+        self.deferred_lines: set[CodeLine] = set()
+        self.forcing_lines: dict[CodeLine, str] = {}  # with the function that needed the values
 
     def log_deferred(self) -> None:
         line, _ = _caller()
@@ -60,7 +60,7 @@ class suspended:
         current.session, current.recording = self._outer
 
 
-def _caller() -> tuple[Line | None, str]:
+def _caller() -> tuple[CodeLine | None, str]:
     """The user's innermost line, or else MXNet's outermost, and the function that it called."""
     frame: Any = sys._getframe()
     inside, function = None, ""
@@ -69,9 +69,9 @@ def _caller() -> tuple[Line | None, str]:
         if module in ("batchload.steps.sample_step", "batchload.capture.deferred.step"):
             break
         if module.partition(".")[0] not in _NOT_THE_USERS:
-            return Line(code.co_filename, frame.f_lineno), function
+            return CodeLine(code.co_filename, frame.f_lineno), function
         if module.startswith("mxnet."):
-            inside = Line(code.co_filename, frame.f_lineno)
+            inside = CodeLine(code.co_filename, frame.f_lineno)
         function = frame.f_locals.get("name", "") if code.co_name == "method" else code.co_name
         if function == "__call__" and "self" in frame.f_locals:
             function = type(frame.f_locals["self"]).__name__
