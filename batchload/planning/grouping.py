@@ -33,11 +33,12 @@ from batchload.steps.batchify import BatchifyStep
 from batchload.steps.graph_step import GraphStep, users_transform
 from batchload.steps.lowering import Obstacle
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep, in_turn_with
-from batchload.transforms import Cast
+from batchload.transforms import Cast, Rotate
 from batchload.transforms.compose import is_per_sample_safe
 from batchload.transforms.views import Nesting
 
 _AS_WRITTEN = "vectorize=False"
+_MAY_BE_ROUNDED = "your batchify_fn may round its floats, so MXNet computes them"
 _PROBED_SAMPLES = 4
 _LARGEST_BATCHED = 1 << 20  # bytes of a sample that is made for its whole batch, to wait its turn
 
@@ -77,9 +78,12 @@ class Grouper:
     def steps(self, stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> list[Step]:
         if batchify_fn is not None:
             collated = before_batchify(stages)
-            self._add_stages(stages[:collated], is_last=False)
-            stages = stages[collated:]
-            self._add(BatchifyStep(batchify_fn, is_last=not stages))
+            before, stages = stages[:collated], stages[collated:]
+            batchify = BatchifyStep(batchify_fn, is_last=not stages)
+            if batchify.runs is Runs.IN_WORKER and self._vectorize != "require":
+                before = list(map(_kept_exact, before))
+            self._add_stages(before, is_last=False)
+            self._add(batchify)
             if not stages:
                 return self._steps
         self._add_stages(stages, is_last=True)
@@ -232,6 +236,13 @@ def before_batchify(stages: list[Stage]) -> int:
         for stage in stages
     )
     return max(itertools.compress(itertools.count(1), are_before), default=0)
+
+
+def _kept_exact(stage: Any) -> Stage:
+    """Our kernel for Gluon's `Rotate` differs in the last bit, which a cast turns into a level."""
+    is_stock = _is_call(stage) and stock.has_stock_code(stage.function)
+    is_rotation = is_stock and type(stock.batched(stage.function)) is Rotate
+    return stage._replace(reason=_MAY_BE_ROUNDED) if is_rotation else stage
 
 
 def _is_call(stage: Any) -> bool:

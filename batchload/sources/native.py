@@ -208,7 +208,9 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
     return _Binding(guards, version, api, outputs, lists, is_tuple, left, length, most_rows)
 
 
-def _output(value: Expr, column: trees.Tree, handle: int, passes: list[ColumnPass]) -> _Output | None:
+def _output(
+    value: Expr, column: trees.Tree, handle: int, passes: list[ColumnPass]
+) -> _Output | None:
     """None unless kernels alone make the field, from rows that they can read where they lie."""
     kernels = [each for each in passes if isinstance(each, KernelPass) and each.is_sized]
     if not isinstance(column, Rows) or len(kernels) < len(passes):

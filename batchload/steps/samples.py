@@ -33,7 +33,7 @@ class Handout:
     """Iterates over the samples of a batch.
 
     `check` takes an encoded image, raises if it is damaged, and returns it or its pixels.
-    `make_lazy` makes an NDArray of such an image, or of a read-only array that it does not copy.
+    `make_lazy` makes an NDArray of such an image, or of an array that it does not copy.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Handout:
             return _copy(array)
         is_legacy = arrays.library_of(array) is ArrayLibrary.LEGACY
         if self._make_lazy and is_legacy and arrays.on_host(array):
-            return self._make_lazy(_read_only(arrays.view(array)))
+            return self._make_lazy(_copy(_read_only(arrays.view(array))))
         return array.copy()
 
 

@@ -86,6 +86,9 @@ def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
             with contextlib.suppress(NoRule):
                 options = dict(zip(keys, map(str, values)))
                 return _READS[operator](current.session, inputs, options, any(flags))
+        if out is not None:
+            for target in out if isinstance(out, (list, tuple)) else [out]:
+                lazy.before_write(target)
         return original(operator, inputs, keys, values, out, *flags)
 
     return invoke
@@ -298,7 +301,8 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
         if gluon_blocks.does_what_its_graph_does(self):
             return self.hybrid_forward(mx.nd, *args)
         nodes, values = interception.graph_of(self), list(args)
-        if not nodes or not all(node.operator in _KNOWN for node in nodes):
+        # A node without an input may leave its shape for the whole graph to infer.
+        if not nodes or not all(node.inputs and node.operator in _KNOWN for node in nodes):
             return original(self, *args)
         for node in nodes:
             values.append(interception.invoke(node, [values[at] for at in node.inputs]))

@@ -84,8 +84,6 @@ def _type_of(shape: tuple[int, ...], dtype: np.dtype) -> ArrayType:
 
 def start(session: Session, source: Any) -> Any:
     """A lazy array of a NumPy array that nobody will change, or of an encoded image."""
-    if not session.has_lazy_arrays:
-        _patch_ndarray(session)
     if session.new_bytes > _MOST_NEW_BYTES:
         _free_memory(session)
     session.new_bytes += own_bytes(source)
@@ -98,6 +96,8 @@ def own_bytes(source: Any) -> int:
 
 
 def new(session: Session, expr: Expr) -> Any:
+    if not session.has_lazy_arrays:
+        _patch_ndarray(session)
     handle = LazyHandle()
     handle.expr, handle.is_used, handle.memory = expr, False, None
     handle.session = session
@@ -143,7 +143,10 @@ def values_of(handle: LazyHandle, is_forced: bool = True) -> np.ndarray:
     session, values = current.session, evaluate(expr)
     if session and is_forced and session.looks_up_lines and values.size > FEW_VALUES:
         session.log_forced()
+    if 2 * values.size < math.prod(expr.source.shape):  # a view would keep all of the source
+        values = values.copy()
     with handle.session.lock:
+        handle.session.new_bytes += values.nbytes
         if handle.expr is expr:  # another thread may have made it real
             handle.expr = Expr(values, (), expr.type)
     return values
@@ -164,6 +167,19 @@ def fill(handle: LazyHandle) -> None:
             if view.expr is not None:
                 shape = view.expr.type.shape
                 _take_over(view, flat[first : first + math.prod(shape)].reshape(shape))
+
+
+def before_write(array: Any) -> None:
+    """Make real whatever would still read this array, as a large sample reads its dataset."""
+    session = current.session
+    if not (session and session.reads_dataset and type(array) is NDArray):
+        return
+    if handle_of(array) is None and array.size and arrays.on_host(array):
+        target = arrays.view(array)
+        for handle in list(session.handles):
+            source = handle.expr and handle.expr.source
+            if type(source) is np.ndarray and np.may_share_memory(source, target):
+                fill(handle)
 
 
 def _real_array(expr: Expr) -> Any:
@@ -244,9 +260,9 @@ def _method(answer: Callable[..., Any]) -> Callable[[Any], Any]:
 
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             handle, result = _get_handle(self), None
-            if type(handle) is LazyHandle and handle.expr and (session := current.recording):
+            if type(handle) is LazyHandle and handle.expr and handle.session is current.recording:
                 try:
-                    result = answer(session, handle, *args, **kwargs)
+                    result = answer(handle.session, handle, *args, **kwargs)
                 except NoRule:
                     result = None
             if result is None:
@@ -292,6 +308,14 @@ def _reading(original: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarra
     return asnumpy
 
 
+def _writing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    def copy_from(self: Any, values: Any) -> None:
+        before_write(self)
+        original(self, values)
+
+    return copy_from
+
+
 def _forgetting(original: Callable[[Any], None]) -> Callable[[Any], None]:
     def delete(self: Any) -> None:
         handle = _get_handle(self)
@@ -307,6 +331,7 @@ _ATTRIBUTES = {
     "__del__": _forgetting,
     "handle": _filling,
     "asnumpy": _reading,
+    "_sync_copyfrom": _writing,  # the one write that is no operator
     "shape": _known(lambda given: given.shape),
     "dtype": _known(lambda given: given.dtype.type),
     "context": _known(lambda given: mx.cpu(0)),

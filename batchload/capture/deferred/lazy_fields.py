@@ -13,6 +13,7 @@ from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules.images import DTYPES
 from batchload.steps import trees
 from batchload.steps.columns import Items
+from batchload.steps.samples import LARGE_BYTES
 
 
 class LazyFields(Fields):
@@ -47,4 +48,5 @@ class LazyFields(Fields):
 def _sample(session: Session, source: Any) -> Any:
     if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
         return arrays.copy_in(source, arrays.ArrayLibrary.LEGACY)
+    session.reads_dataset |= source.nbytes >= LARGE_BYTES
     return lazy.start(session, source)

@@ -23,6 +23,7 @@ class Session:
         self.handles: set[Any] = set()  # of the lazy arrays that are alive
         self.lock = threading.RLock()  # the code may hand its arrays to other threads
         self.has_lazy_arrays = False
+        self.reads_dataset = False  # whether a source may be a view of the dataset's own array
         self.new_bytes = 0  # of the sources that were made since memory was last freed
         self.probes_left = _MOST_PROBES
         self.constants: dict[int, Any] = {}  # views of small real arrays, by the id of the array

@@ -155,3 +155,46 @@ def test_an_interrupt_at_any_line_leaves_mxnet_as_it_was(seed):
         assert ours() == before
     assert interrupts > 100
     assert {float(np.sum(array.asnumpy())) for array in kept} == {0}
+
+
+@pytest.mark.parametrize("side", [4, 160])
+@pytest.mark.parametrize("write", ["store[row][:] = 7", "store[row][:] = zeros", "store[row] *= 2"])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_later_write_to_the_dataset_changes_no_result(side, write, is_list):
+    def make():
+        zeros = np.zeros((side, side, 3), np.float32)
+        store = nd.array(np.random.RandomState(0).rand(8, side, side, 3))
+        store = [each.copy() for each in store] if is_list else store
+
+        def refresh(x, row):
+            result = x / 255
+            exec(write, {"store": store, "row": row, "zeros": zeros})
+            return result
+
+        return gluon.data.ArrayDataset(store, list(range(8))).transform(refresh)
+
+    assert_invisible(make)
+
+
+def test_an_inner_loader_may_compute_on_the_outer_ones_arrays():
+    def outer(row):
+        x = nd.array(np.full((4, 4, 3), row)) * 2
+        kept = []
+        inner = Calls(lambda at: kept.append(x + at) or kept[-1][1:], 2)
+        (batch,) = DataLoader(inner, 2)
+        return batch, kept[0] * kept[1]
+
+    assert_invisible(lambda: Calls(outer))
+
+
+def test_a_hybridized_block_may_leave_a_shape_to_be_inferred():
+    class Plus(gluon.HybridBlock):
+        def hybrid_forward(self, F, x):
+            return F.elemwise_add(x, F.ones((0, 0, 0)))
+
+    def make():
+        block = Plus()
+        block.hybridize()
+        return Calls(lambda row: block(nd.array(np.full((4, 4, 3), row))))
+
+    assert_invisible(make)

@@ -49,6 +49,12 @@ def shrunk(x):
     return image.imresize(x, 16, 16)
 
 
+def looked_at(x):
+    crop = x[5:25, 5:25]
+    crop.asnumpy()
+    return crop
+
+
 KINDS = {
     "nd.array": lambda _: Calls(lambda row: shrunk(nd.array(PHOTO, dtype="uint8")), COUNT),
     "imread": lambda photos: Calls(lambda row: shrunk(image.imread(photos.items[row][0])), COUNT),
@@ -63,6 +69,8 @@ KINDS = {
     "NumPy and a resize": lambda _: Calls(lambda row: (PHOTO + row, row), COUNT).transform_first(
         T.Resize(16)
     ),
+    "a look at a crop": lambda photos: photos.transform_first(looked_at),
+    "two crops": lambda photos: photos.transform_first(lambda x: (shrunk(x), x[:9, :9])[0]),
     "views of rows": lambda _: gluon.data.SimpleDataset([PHOTO] * COUNT).transform(
         lambda x: x[random.randrange(1) :: 99, ::99]
     ),

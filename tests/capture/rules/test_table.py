@@ -179,3 +179,14 @@ def test_a_random_rotation_before_a_cast_keeps_its_draws_and_mxnets_bytes():
     ((actual, _),) = DataLoader(dataset.transform_first(steps), 4, seed=2)
     expected = [mx.image.imrotate(dataset[row][0], angles[row]) for row in range(4)]
     assert_same(actual, nd.stack(*expected).astype("uint8"))
+
+
+@needs_rotate
+def test_a_cast_in_the_batchify_fn_sees_mxnets_rotation():
+    def to_bytes(samples):
+        return nd.stack(*[(x * 255).astype("uint8") for x in samples])
+
+    flat = nd.full((8, 20, 20, 3), 200, dtype="uint8")
+    dataset = gluon.data.ArrayDataset(flat).transform(G.Compose([G.ToTensor(), G.Rotate(30)]))
+    expected = list(gluon.data.DataLoader(dataset, 4, batchify_fn=to_bytes))
+    assert_same(list(DataLoader(dataset, 4, batchify_fn=to_bytes)), expected)
