@@ -14,6 +14,7 @@ from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import ARGUMENTS, Arity, Selection
 from batchload.transforms.base import BuiltIn, Transform
 from batchload.transforms.compose import Compose, members_of
+from batchload.transforms.views import Views
 
 _MOVED = ("masks", "boxes", "keypoints", "instances")  # labels stay as they are
 
@@ -70,8 +71,13 @@ def omissions(stages: Sequence[Stage]) -> Iterator[Omission]:
     numbered = enumerate(map(_as_attached, stages))
     for is_known, run in itertools.groupby(numbered, lambda each: each[1] is not None):
         neighbours: dict[int, Any] = dict(run) if is_known else {}
+        members = members_of([stage.transform for stage in neighbours.values()])
+        renumbers = any(isinstance(member, Views) for member in members)
         for number, stage in neighbours.items():
-            missing = [_missing(stage.selection, other.selection) for other in neighbours.values()]
+            missing = [
+                _missing(stage.selection, other.selection, renumbers)
+                for other in neighbours.values()
+            ]
             for selection in [each for each in missing if each.following][:1]:
                 yield Omission(number, stage.transform, selection)
 
@@ -88,7 +94,7 @@ def _as_attached(stage: Stage) -> Attached | None:
     return stage if gets_one and not stage.selection.takes_all else None
 
 
-def _missing(own: Selection, other: Selection) -> Selection:
+def _missing(own: Selection, other: Selection, renumbers: bool) -> Selection:
     """What the other names for the same image, and this one does not."""
     image = (other.fields or (0,))[0]
     # Whether a dict's key is its first field, which is the default, shows only in a sample.
@@ -99,6 +105,12 @@ def _missing(own: Selection, other: Selection) -> Selection:
     for name in _MOVED:
         named, wanted = getattr(own, name), getattr(other, name)
         lacking: list[Hashable] = [key for key in wanted if key not in (*own.fields, *named)]
-        if lacking and len(named) < len(wanted):  # since a field has several names, such as -1
+        may_be_same = renumbers or len(set(map(_counted_from, (*named, *wanted)))) > 1
+        if lacking and not (may_be_same and len(named) >= len(wanted)):
             missing[name] = wanted
     return Selection(other.fields, **missing)
+
+
+def _counted_from(key: Hashable) -> str:
+    """Keys of different kinds, such as 2 and -1, may name one field."""
+    return ("end" if key < 0 else "start") if isinstance(key, int) else "name"

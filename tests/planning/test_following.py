@@ -80,3 +80,10 @@ def test_so_is_one_that_takes_the_first_field_of_a_dict_or_names_only_some_masks
         assert "masks=('mask', 'depth')" in text
     as_images = transform_batch(samples, FLIP, ("image", "mask"))
     assert not complaints_of(as_images.transform_batch(FLIP, "image", masks="mask"))
+
+
+def test_two_steps_may_not_each_name_another_field():
+    sample = (*DATASET[0], [[2, 2, 5, 5]])
+    first = flipped(mx.gluon.data.SimpleDataset([sample] * 2))
+    assert complaints_of(transform_batch(first, FLIP, boxes=2))
+    assert not complaints_of(transform_batch(first, FLIP, boxes=-2))

@@ -347,8 +347,15 @@ def _patch_ndarray(session: Session) -> None:
     def fill_all() -> None:
         """Those that the user's code has kept. No lazy array may outlive the patches."""
         current.recording, session.looks_up_lines = None, False
+        errors = []
         for handle in list(session.handles):
-            fill(handle)
+            try:
+                fill(handle)
+            except Exception as error:  # MXNet refuses an empty array, but a null one crashes it
+                _take_over(handle, NDArray(mx.nd.ndarray._new_empty_handle()))
+                errors.append(error)
+        if errors:
+            raise errors[0]
 
     for name, wrap in _ATTRIBUTES.items():
         session.scope.replace(NDArray, name, wrap)

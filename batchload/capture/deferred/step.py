@@ -115,14 +115,19 @@ class DeferredStep(SampleStep):
         finished: list[Any] = []
         first = waiting_bytes = 0
         handout = samples.Handout(batch, self._reader.checked, fields.make_lazy)
-        for result in self.results(batch, handout, functools.partial(self._calls_for, batch.task)):
-            size = sum(map(fields.size, trees.leaves(result))) if self._early else 0
-            waiting_bytes += size
-            is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
-            waiting.append(samples.copied(result) if self.snapshots and not is_due else result)
-            if is_due:
-                finished += self._finished(batch, first, waiting, fields)
-                first, waiting, waiting_bytes = first + len(waiting), [], 0
+        calls_for = functools.partial(self._calls_for, batch.task)
+        try:
+            for result in self.results(batch, handout, calls_for):
+                size = sum(map(fields.size, trees.leaves(result))) if self._early else 0
+                waiting_bytes += size
+                is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
+                waiting.append(samples.copied(result) if self.snapshots and not is_due else result)
+                if is_due:
+                    finished += self._finished(batch, first, waiting, fields)
+                    first, waiting, waiting_bytes = first + len(waiting), [], 0
+        except BaseException:
+            waiting.clear()  # or the traceback would keep them, and they would be computed
+            raise
         if not first:
             self.settle(batch, waiting, fields.expr_of)
             batch.data = fields.recorded(batch.data)

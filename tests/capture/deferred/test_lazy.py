@@ -15,6 +15,7 @@ from mxnet import autograd, gluon, image, nd
 
 from batchload import DataLoader
 from batchload.bridge import patches
+from batchload.capture.deferred import lazy
 from tests.capture.deferred.support import Calls, assert_invisible, is_real
 from tests.helpers import assert_same, image_dataset, random_images
 
@@ -198,3 +199,28 @@ def test_a_hybridized_block_may_leave_a_shape_to_be_inferred():
         return Calls(lambda row: block(nd.array(np.full((4, 4, 3), row))))
 
     assert_invisible(make)
+
+
+def test_an_error_computes_no_sample_that_was_waiting(monkeypatch):
+    def sample(row):
+        if row == 7:
+            raise KeyError(row)
+        return nd.array(np.ones((4, 4, 3))) * row
+
+    computed, evaluate = [], lazy.evaluate
+    monkeypatch.setattr(lazy, "evaluate", lambda expr: computed.append(expr) or evaluate(expr))
+    with pytest.raises(KeyError):
+        list(DataLoader(Calls(sample), 8))
+    assert len(computed) <= 1
+
+
+def test_a_kept_array_that_cannot_be_computed_leaves_mxnet_unpatched(monkeypatch):
+    def out_of_memory(expr):
+        raise MemoryError
+
+    kept = []
+    monkeypatch.setattr(lazy, "_real_array", out_of_memory)
+    with pytest.raises(MemoryError):
+        list(DataLoader(Calls(lambda row: kept.append(nd.array([row, 1])) or row), 4))
+    assert "handle" not in vars(nd.NDArray)
+    assert [array.handle.value is None for array in kept] == [False] * 4
