@@ -132,8 +132,10 @@ def copied(sample: Any, copy: Callable[[Any], Any] = _copy) -> Any:
         return copy(sample)
     if isinstance(sample, tuple) and hasattr(sample, "_make"):
         return sample._make(copied(list(sample), copy))
-    if cls in (dict, collections.OrderedDict):
-        return cls(zip(sample, copied(list(sample.values()), copy)))
+    if cls in (dict, collections.OrderedDict, collections.defaultdict):
+        own = sample.copy()
+        own.update(zip(sample, copied(list(sample.values()), copy)))
+        return own
     return sample
 
 
@@ -144,7 +146,8 @@ def copies(values: list[Any], copy: Callable[[Any], Any] = _copy) -> Iterable[An
         return values
     if classes == {list} and all(values):
         # Reading every token would cost more than Gluon's whole batch, and samples are alike.
-        seen = itertools.chain(values[0], map(operator.itemgetter(0), values))
+        ends = itertools.chain.from_iterable(map(operator.itemgetter(0, -1), values))
+        seen = itertools.chain(values[0], ends)
         if _IMMUTABLE.issuperset(map(type, seen)):
             return map(list.copy, values)
     return map(copied, values, itertools.repeat(copy))

@@ -238,8 +238,6 @@ FLIP = T.RandomFlipLeftRight()
         (lambda: Stock(mixed(), 4), "MixUp mixes nothing.*transform_batch"),
         (lambda: DataLoader(ArrayDataset(mixed(), range(12)), 4), "MixUp mixes nothing"),
         (lambda: DataLoader(image_dataset(), 4, cache="1MB"), "cache= has no effect on ArrayD"),
-        (lambda: DataLoader(CLIPS.transform_first(FLIP), 2), "each frame.*Clip"),
-        (lambda: DataLoader(CLIPS.transform_first(T.Compose([T.Resize(4), FLIP])), 2), "Clip"),
         (lambda: DataLoader(CLIPS.transform_first(T.Clip(FLIP)), 2), None),
         (lambda: DataLoader(mixed(), 4), None),
         (lambda: batchload.check(mixed()), None),

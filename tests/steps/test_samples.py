@@ -197,3 +197,19 @@ def test_a_large_writable_sample_draws_a_warning_whose_cure_works(recwarn):
     volumes.flags.writeable = False
     loaded(volumes, corner)
     assert are_views == [False] * 4 + [True] * 4 and not recwarn
+
+
+@pytest.mark.parametrize(
+    ("make", "key"),
+    [(lambda boxes: [1, boxes], -1), (lambda boxes: collections.defaultdict(list, b=boxes), "b")],
+)
+def test_an_array_inside_a_sample_is_copied_too(make, key):
+    def shift(sample):
+        if len(sample) > 1 or key == "b":
+            sample[key] += 1
+        return 0
+
+    boxes = np.zeros(4)
+    samples = [[0] if key == -1 else make(np.zeros(4)), make(boxes)]
+    list(DataLoader(gluon.data.SimpleDataset(samples).transform(shift), 2))
+    assert not boxes.any()

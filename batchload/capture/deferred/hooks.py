@@ -251,12 +251,17 @@ def _array(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _converted(session: Session, source: Any, dtype: Any) -> Any:
+    is_array = type(source) is np.ndarray or hasattr(type(source), "__array_interface__")
+    require(is_array or (type(source) in (list, tuple) and _holds_numbers(source)))
+    try:
+        values = np.asarray(source) if is_array else source
+    except Exception as error:
+        # MXNet's own error. It must not try again: Pillow would then give it partial pixels.
+        raise TypeError("source_array must be array like object") from error
     try:
         wanted = np.dtype(np.float32 if dtype is None else dtype)
-        # Bytes are copied as they are, and converted on their way into the batch.
-        is_array = type(source) is np.ndarray or hasattr(type(source), "__array_interface__")
-        values = np.asarray(source) if is_array else source
         require(wanted in images.DTYPES and not (is_array and values.nbytes > _LARGEST_CONVERTED))
+        # Bytes are copied as they are, and converted on their way into the batch.
         values = np.array(values, np.uint8 if is_array and values.dtype == np.uint8 else wanted)
     except Exception:  # MXNet has the right error
         raise NoRule from None
@@ -265,6 +270,13 @@ def _converted(session: Session, source: Any, dtype: Any) -> Any:
         return lazy.start(session, values)
     given = ArrayType(ArrayLibrary.LEGACY, values.shape, values.dtype)
     return _started(session, values, images.cast(given, wanted))
+
+
+def _holds_numbers(values: Any) -> bool:
+    """Going by the first item, at any depth."""
+    while type(values) in (list, tuple) and values:
+        values = values[0]
+    return isinstance(values, (int, float, np.generic, np.ndarray))
 
 
 def _astype(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,8 @@ import random
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import gluon, image
+from mxnet import gluon, image, nd
+from PIL import Image
 
 from batchload import DataLoader
 from tests.capture.deferred.support import Calls, assert_invisible, write_photos
@@ -93,3 +94,20 @@ def test_bytes_that_are_seen_once_leave_nothing_in_the_seek_index():
     list(loader), list(loader), list(loader)
     (compute,) = [step for step in loader._DataLoader__plan.ahead if hasattr(step, "reader")]
     assert len(compute.reader.seek_index) == 1
+
+
+def test_a_damaged_pillow_image_raises_in_the_conversion(tmp_path):
+    path = tmp_path / "damaged.png"
+    Image.fromarray(np.random.RandomState(0).randint(0, 256, (110, 150, 3), np.uint8)).save(path)
+    data = bytearray(path.read_bytes())
+    data[40:60] = b"\xff" * 20
+    path.write_bytes(data)
+
+    def sample(row):
+        try:
+            return nd.array(Image.open(path)), 1
+        except TypeError:
+            return nd.zeros((110, 150, 3)), -1
+
+    (_, labels), _ = assert_invisible(lambda: Calls(sample))
+    assert labels.asnumpy().tolist() == [-1] * 4
