@@ -8,7 +8,7 @@ from batchload import transforms as T
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.rules import probing
-from batchload.capture.rules.calls import Call, Change, Effect, is_coarse
+from batchload.capture.rules.calls import Call, Change, Effect, is_low_precision
 from batchload.capture.trace import Trace, UnknownSize, real
 from batchload.capture.values import Array, ProxyMaker, Storage
 from batchload.common.errors import InputError
@@ -85,7 +85,7 @@ class Sample(Array):
         before, after = self.array_type(), builder.type._replace(scalar_type=None)
         is_cast = after.dtype != before.dtype
         may_alias = not (is_cast or isinstance(transform, _NEVER_VIEWS))
-        rounds = is_cast and is_coarse(after.dtype)
+        rounds = is_cast and is_low_precision(after.dtype)
         return self._after(Change(tuple(builder.operations), after, rounds, may_alias))
 
     def _refuse_draws(self, name: str) -> NoReturn:

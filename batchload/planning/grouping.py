@@ -14,7 +14,7 @@ from typing import Any, Callable
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture import stock
 from batchload.capture.deferred.step import Compute, DeferredStep
-from batchload.capture.rules.calls import is_coarse
+from batchload.capture.rules.calls import is_low_precision
 from batchload.capture.tracer import Tracer, why_not_traceable
 from batchload.graph.expr import exprs_in
 from batchload.graph.operations import is_approximate
@@ -39,15 +39,15 @@ from batchload.transforms.views import Nesting
 
 _AS_WRITTEN = "vectorize=False"
 _MAY_BE_ROUNDED = "your batchify_fn may round its floats, so MXNet computes them"
-_PROBED_SAMPLES = 4
+_FIRST_SAMPLES = 4
 _LARGEST_BATCHED = 1 << 20  # bytes of a sample that is made for its whole batch, to wait its turn
 
 
-class Probe:
+class FirstSamples:
     """A few real samples, for as long as no code of the user's is in the way of reading them."""
 
     def __init__(self, length: int) -> None:
-        first = range(min(length, _PROBED_SAMPLES))
+        first = range(min(length, _FIRST_SAMPLES))
         self._batch = Batch(Task(first, first, key=0), skips=True) if first else None
         self._pending: list[Step] = []
 
@@ -68,8 +68,10 @@ class Probe:
 
 
 class Grouper:
-    def __init__(self, source: Source, probe: Probe, vectorize: Any, reader: PhotoReader) -> None:
-        self._probe, self._vectorize, self._reader = probe, vectorize, reader
+    def __init__(
+        self, source: Source, first_samples: FirstSamples, vectorize: Any, reader: PhotoReader
+    ) -> None:
+        self._first_samples, self._vectorize, self._reader = first_samples, vectorize, reader
         self._steps: list[Step] = []
         self._owes_decoding = False
         self._add(source)
@@ -147,7 +149,7 @@ class Grouper:
         calls = {at: call for at, call in enumerate(graph.stages) if isinstance(call, SampleCall)}
         if calls and self._vectorize is False:
             return Obstacle(min(calls), calls[min(calls)].reason or _AS_WRITTEN)
-        if calls and (batch := self._probe.batch()) is not None:
+        if calls and (batch := self._first_samples.batch()) is not None:
             with contextlib.suppress(Exception):  # a bad sample is reported with its batch
                 return graph.version_for(batch).lowering.obstacle
         found = (Obstacle(at, why_not_traceable(call)) for at, call in calls.items())
@@ -180,7 +182,7 @@ class Grouper:
         """Not if its samples are large, since all would be in memory before the user's code
         shrinks any. Nor if its floats are approximate, since that code may round them.
         """
-        batch, step = self._probe.batch(), self._graph(head, delivers=False)
+        batch, step = self._first_samples.batch(), self._graph(head, delivers=False)
         with contextlib.suppress(Exception):  # a bad sample is reported with its batch
             if batch is not None and (bound := step.version_for(batch).lowering.bound):
                 image = next(exprs_in(bound.graph.outputs))
@@ -214,12 +216,12 @@ class Grouper:
         if step.runs is Runs.IN_WORKER:
             step.gets_mxnet = self._holds_mxnet_arrays()
         self._steps.append(step)
-        self._probe.follow(step)
+        self._first_samples.follow(step)
 
     def _holds_mxnet_arrays(self) -> bool:
         """Whether the batch is known to, after the steps so far."""
-        if (probe := self._probe.batch()) is not None:
-            columns = trees.leaves(trees.opened(probe.data))
+        if (first_samples := self._first_samples.batch()) is not None:
+            columns = trees.leaves(trees.opened(first_samples.data))
             return any(column.library is not ArrayLibrary.NUMPY for column in columns)
         graphs = [step.tail if isinstance(step, Compute) else step for step in self._steps]
         stages = [stage for graph in graphs for stage in getattr(graph, "stages", ())]
@@ -261,5 +263,5 @@ def _may_be_in_tail(stage: Any) -> bool:
     """A cast to integers has to see exactly MXNet's floats, which it does only in its turn."""
     transform = stock.batched(stage.function) if _is_call(stage) else None
     return _stays_batched(stage) and not (
-        isinstance(transform, Cast) and is_coarse(transform._dtype)
+        isinstance(transform, Cast) and is_low_precision(transform._dtype)
     )

@@ -11,7 +11,7 @@ from batchload.bridge import operators
 from batchload.capture.deferred.step import Compute
 from batchload.formats.seeking import SeekIndex
 from batchload.planning import files, following
-from batchload.planning.grouping import Grouper, Probe, before_batchify
+from batchload.planning.grouping import FirstSamples, Grouper, before_batchify
 from batchload.planning.indexing import Indexing, indexing_of
 from batchload.planning.layers import Batched, layers
 from batchload.planning.unwrap import Stage, unwrap
@@ -77,7 +77,7 @@ def plan_for(
         if front is not None:
             watch(stages.pop(0)[0], guards)  # type: ignore[index]
     guards.attribute(source, "is_current")
-    probe = Probe(0 if isinstance(source, IndexSource) else len(dataset))
+    first_samples = FirstSamples(0 if isinstance(source, IndexSource) else len(dataset))
     steps = None
     if splits and isinstance(source, IndexSource) and isinstance(stages[0], SampleCall):
         found = indexing_of(dataset)
@@ -91,7 +91,7 @@ def plan_for(
         count = len(dataset) if hasattr(dataset, "__len__") else 0
         own_cache = ImageCache(0, cache, copies_labels=False) if cache else None
         reader = PhotoReader(count, SeekIndex(count, seek_index), own_cache)
-    steps = steps or Grouper(source, probe, vectorize, reader).steps(stages, batchify_fn)
+    steps = steps or Grouper(source, first_samples, vectorize, reader).steps(stages, batchify_fn)
     is_deferred = operators.go_through_ctypes() and any(type(it) is Compute for it in steps)
     if cache and not (is_deferred or isinstance(source, PhotoSource)):
         warnings.warn(
@@ -110,7 +110,7 @@ def _all_traced(
     found: Indexing, stages: list[Stage], length: int, batchify_fn: Any, vectorize: Any
 ) -> list[Step] | None:
     """Not if any call stays per sample: it may change what the dataset reads."""
-    grouper = Grouper(found.source, Probe(length), vectorize, PhotoReader(0))
+    grouper = Grouper(found.source, FirstSamples(length), vectorize, PhotoReader(0))
     steps = grouper.steps([found.call, *stages[1:]], batchify_fn)
     in_worker = (step for step in steps if step.runs is Runs.IN_WORKER)
     return steps if all(isinstance(step, BatchifyStep) for step in in_worker) else None

@@ -44,7 +44,7 @@ def _received(sources: Any, operations: Any, types: Any) -> LazyColumn:
     return LazyColumn(list(map(Expr, sources, operations, types)))
 
 
-class Recording(Column):
+class DeferredBatch(Column):
     """All that a `DeferredStep` hands to its `Compute`."""
 
     def __init__(self, data: trees.Tree, seconds: float, stats: DeferStats | None) -> None:

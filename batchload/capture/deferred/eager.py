@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from batchload.capture.deferred.lazy import is_held
+from batchload.capture.deferred.lazy import is_stored_alike
 from batchload.capture.rules.images import DTYPES
 from batchload.capture.rules.layout import listed, require
 
@@ -20,7 +20,9 @@ _UFUNCS: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply
 
 
 def _filled(shape: Any, ctx: str, dtype: str = "float32", value: Any = 0) -> np.ndarray:
-    require(ctx == "cpu(0)" and np.dtype(dtype) in DTYPES and is_held(value, np.dtype(dtype)))
+    require(
+        ctx == "cpu(0)" and np.dtype(dtype) in DTYPES and is_stored_alike(value, np.dtype(dtype))
+    )
     require(listed(shape) and 0 < math.prod(listed(shape)) <= _LARGEST_FILLED)
     return np.full(shape, value, dtype)
 

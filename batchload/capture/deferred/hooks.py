@@ -115,9 +115,9 @@ def _recorded(
         require(size * given.dtype.itemsize <= _LARGEST_SHRUNK or 2 * needed > size)
         return _started(session, arrays.view(inputs[0]).copy(), change)
     if out is None:
-        return lazy.new(session, lazy.changed(handle, change))
+        return lazy.new(session, lazy.expr_after(handle, change))
     is_alike = change.type.shape == given.shape and change.type.dtype == given.dtype
-    require(is_alike and lazy.write(handle, lazy.changed(handle, change)))
+    require(is_alike and lazy.write(handle, lazy.expr_after(handle, change)))
     return out
 
 
@@ -134,7 +134,7 @@ def _type_to_copy(array: Any, out: Any) -> ArrayType:
 def _started(session: Session, source: np.ndarray, change: Change) -> Any:
     array = lazy.start(session, source)
     handle: Any = lazy.handle_of(array)
-    lazy.write(handle, lazy.changed(handle, change))
+    lazy.write(handle, lazy.expr_after(handle, change))
     return array
 
 

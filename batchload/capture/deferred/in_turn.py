@@ -55,12 +55,12 @@ class InTurn:
             return self._function(image)
         is_exact = not op.is_approximate(change.operations, given)
         if handle is not None and current.recording and (is_exact or self._is_stock):
-            return lazy.new(current.recording, lazy.changed(handle, change))
+            return lazy.new(current.recording, lazy.expr_after(handle, change))
         values = arrays.view(image) if handle is None else lazy.values_of(handle)
         for operation in change.operations:
-            is_mxnets = is_exact or (self._is_stock and given.library is ArrayLibrary.LEGACY)
+            uses_mxnet = is_exact or (self._is_stock and given.library is ArrayLibrary.LEGACY)
             values = (
-                evaluate(Expr(values, (operation,))) if is_mxnets else by_kernel(operation, values)
+                evaluate(Expr(values, (operation,))) if uses_mxnet else by_kernel(operation, values)
             )
         return arrays.copy_as(values, given.library)
 

@@ -39,11 +39,11 @@ _get_handle, _set_handle = HANDLE_SLOT.__get__, HANDLE_SLOT.__set__
 class LazyHandle(ctypes.c_void_p):
     """A null handle, until `fill` has computed `expr` and set that to None."""
 
-    __slots__ = ("expr", "is_used", "memory", "session")
+    __slots__ = ("expr", "has_dependents", "memory", "session")
     __hash__: Any = object.__hash__
 
     expr: Any
-    is_used: bool  # whether another expression was derived from it
+    has_dependents: bool  # whether another expression was derived from it
     memory: _SharedMemory | None
     session: Session  # which holds it for as long as it is lazy
 
@@ -99,7 +99,7 @@ def new(session: Session, expr: Expr) -> Any:
     if not session.has_lazy_arrays:
         _patch_ndarray(session)
     handle = LazyHandle()
-    handle.expr, handle.is_used, handle.memory = expr, False, None
+    handle.expr, handle.has_dependents, handle.memory = expr, False, None
     handle.session = session
     session.handles.add(handle)
     array = _blank(NDArray)
@@ -110,7 +110,7 @@ def new(session: Session, expr: Expr) -> Any:
     return array
 
 
-def changed(handle: LazyHandle, change: Change) -> Expr:
+def expr_after(handle: LazyHandle, change: Change) -> Expr:
     """The expression after a change. It starts from computed values where being lazy would cost.
 
     That is a long chain, work that a second expression would repeat, and a rounding that could
@@ -118,12 +118,12 @@ def changed(handle: LazyHandle, change: Change) -> Expr:
     """
     expr = handle.expr
     if (
-        handle.is_used
+        handle.has_dependents
         or len(expr.operations) > _LONGEST_CHAIN
         or (change.rounds and op.is_approximate(expr.operations, source_type(expr)))
     ):
         expr = Expr(values_of(handle, is_forced=False), (), expr.type)
-    handle.is_used = True
+    handle.has_dependents = True
     return Expr(expr.source, expr.operations + change.operations, change.type)
 
 
@@ -131,7 +131,7 @@ def write(handle: LazyHandle, expr: Expr) -> bool:
     """Give the array a new value. False if it has views, whose sharing is left to MXNet."""
     if handle.memory is not None and len(handle.memory.starts) > 1:
         return False
-    handle.expr, handle.is_used, handle.memory = expr, False, None
+    handle.expr, handle.has_dependents, handle.memory = expr, False, None
     return True
 
 
@@ -226,12 +226,12 @@ def _getitem(session: Session, handle: LazyHandle, key: Any) -> Any:
         return None  # the array itself
     change, first = layout.indexed(handle.expr.type, key)
     if first is None:
-        return new(session, changed(handle, change))
+        return new(session, expr_after(handle, change))
     return _view(session, handle, change, first)
 
 
 def _view(session: Session, handle: LazyHandle, change: Change, first: int) -> Any:
-    view = new(session, changed(handle, change))
+    view = new(session, expr_after(handle, change))
     memory = _get_handle(view).memory = handle.memory = handle.memory or _SharedMemory(handle)
     memory.starts[_get_handle(view)] = memory.starts[handle] + first
     return view
@@ -243,13 +243,13 @@ def _setitem(session: Session, handle: LazyHandle, key: Any, value: Any) -> Any:
     if not isinstance(value, mx.base.numeric_types) or math.prod(given.shape) > _LARGEST_REWRITTEN:
         return None
     parts, _ = layout.spans_of(given.shape, key)
-    layout.require(is_held(value, given.dtype))
+    layout.require(is_stored_alike(value, given.dtype))
     values = values_of(handle).copy()
     values[tuple(parts)] = value
     return write(handle, Expr(values, (), given)) or None
 
 
-def is_held(value: Any, dtype: np.dtype) -> bool:
+def is_stored_alike(value: Any, dtype: np.dtype) -> bool:
     """Whether NumPy and MXNet surely store this number alike."""
     return bool(abs(value) < 2**24 if dtype == np.float32 else value in range(128))
 

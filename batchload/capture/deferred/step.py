@@ -9,7 +9,7 @@ from typing import Any, Sequence
 
 from batchload.bridge import operators, patches
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.capture.deferred.columns import Fields, LazyColumn, Recording
+from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
 from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.report import DeferStats
 from batchload.capture.deferred.session import Session, suspended
@@ -37,13 +37,13 @@ class Compute(Step):
         self._share = 1.0  # of the latest batch's time, that the user's code took
 
     def run(self, batch: Batch) -> None:
-        start, recording = time.perf_counter(), batch.data
-        assert isinstance(recording, Recording)
-        batch.data = recording.data
-        if not recording.is_finished:
+        start, deferred = time.perf_counter(), batch.data
+        assert isinstance(deferred, DeferredBatch)
+        batch.data = deferred.data
+        if not deferred.is_finished:
             self.finish(batch)
-        self._stats = recording.stats or self._stats
-        self._share = recording.seconds / (recording.seconds + time.perf_counter() - start)
+        self._stats = deferred.stats or self._stats
+        self._share = deferred.seconds / (deferred.seconds + time.perf_counter() - start)
 
     def finish(self, batch: Batch) -> None:
         first = next(trees.leaves(batch.data), None)
@@ -74,7 +74,7 @@ class DeferredStep(SampleStep):
     def __init__(self, calls: Sequence[SampleCall], compute: Compute, snapshots: bool) -> None:
         super().__init__(calls, snapshots)
         self._reader = compute.reader
-        self._early: Compute | None = compute if compute.tail else None
+        self._compute_in_parts: Compute | None = compute if compute.tail else None
         self._in_turn: dict[int, Any] = {}  # by stream
         self._has_recognised = any(call.is_recognised for call in calls)
         self._batches = 0
@@ -82,7 +82,7 @@ class DeferredStep(SampleStep):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker does not get the tail, which would load Numba and MXNet."""
-        return {**vars(self), "_early": None, "_in_turn": {}}
+        return {**vars(self), "_compute_in_parts": None, "_in_turn": {}}
 
     def run(self, batch: Batch) -> None:
         patches.closing_scopes(self._record, batch)
@@ -104,7 +104,7 @@ class DeferredStep(SampleStep):
             is_finished = self._run_in_parts(batch, Fields())
         stats = DeferStats(session.deferred_lines, session.forcing_lines)
         seconds = time.perf_counter() - start
-        batch.data = Recording(batch.data, seconds, stats if session.looks_up_lines else None)
+        batch.data = DeferredBatch(batch.data, seconds, stats if session.looks_up_lines else None)
         batch.data.is_finished = is_finished
 
     def _run_in_parts(self, batch: Batch, fields: Fields) -> bool:
@@ -118,7 +118,7 @@ class DeferredStep(SampleStep):
         calls_for = functools.partial(self._calls_for, batch.task)
         try:
             for result in self.results(batch, handout, calls_for):
-                size = sum(map(fields.size, trees.leaves(result))) if self._early else 0
+                size = sum(map(fields.size, trees.leaves(result))) if self._compute_in_parts else 0
                 waiting_bytes += size
                 is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
                 waiting.append(samples.copied(result) if self.snapshots and not is_due else result)
@@ -141,10 +141,10 @@ class DeferredStep(SampleStep):
         part = Batch(batch.task.select(range(first, first + len(results))))
         part.failures, part.origins = batch.failures, batch.origins
         self.settle(part, results, fields.expr_of)
-        if len(part) and self._early:
+        if len(part) and self._compute_in_parts:
             part.data = fields.recorded(part.data)
             with suspended():
-                self._early.finish(part)
+                self._compute_in_parts.finish(part)
         batch.settled = part.settled or batch.settled
         return part.samples() if len(part) else []
 

@@ -38,10 +38,10 @@ class Change(NamedTuple):
     @classmethod
     def of(cls, given: ArrayType, *operations: op.Operation) -> Change:
         after = op.result_of(operations, given)
-        return cls(operations, after, after.dtype != given.dtype and is_coarse(after.dtype))
+        return cls(operations, after, after.dtype != given.dtype and is_low_precision(after.dtype))
 
 
-def is_coarse(dtype: Any) -> bool:
+def is_low_precision(dtype: Any) -> bool:
     return np.dtype(dtype) not in (np.float32, np.float64)
 
 

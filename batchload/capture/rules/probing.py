@@ -10,7 +10,7 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.rules import moves
-from batchload.capture.rules.calls import Call, Change, Effect, NoRule, is_coarse
+from batchload.capture.rules.calls import Call, Change, Effect, NoRule, is_low_precision
 from batchload.common.errors import InputError
 from batchload.graph import operations as op
 from batchload.graph.types import ArrayType
@@ -72,7 +72,7 @@ def _mapped(call: Call, given: ArrayType) -> Change:
     else:
         is_uniform = not any(call.constant_shapes())
         operation = op.Pointwise(call.__call__, given.library, after, lengths, is_uniform)
-    rounds = call.rule.rounds or is_coarse(after.dtype)
+    rounds = call.rule.rounds or is_low_precision(after.dtype)
     return Change((operation,), after, rounds, may_alias(result, example))
 
 

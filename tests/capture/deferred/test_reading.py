@@ -98,9 +98,9 @@ def test_bytes_that_are_seen_once_leave_nothing_in_the_seek_index():
 
 def test_a_damaged_pillow_image_raises_in_the_conversion(tmp_path):
     path = tmp_path / "damaged.png"
-    Image.fromarray(np.random.RandomState(0).randint(0, 256, (110, 150, 3), np.uint8)).save(path)
+    Image.fromarray(np.random.RandomState(0).randint(0, 9, (110, 150, 3), np.uint8)).save(path)
     data = bytearray(path.read_bytes())
-    data[40:60] = b"\xff" * 20
+    data[3000:3400] = b"\xff" * 400
     path.write_bytes(data)
 
     def sample(row):
