@@ -100,6 +100,11 @@ class Pad(Batchify):
             raise ValueError("axis must name at least one axis; use Stack to pad none")
         if not isinstance(pad_val, (int, float, np.integer, np.floating, np.bool_)):
             raise TypeError(f"pad_val must be a number, not {pad_val!r}")
+        if not isinstance(ret_length, (bool, np.bool_)):
+            raise TypeError(
+                f"ret_length must be True or False, not {ret_length!r}. GluonCV's Pad has "
+                "num_shards in third place; pass num_shards= by name"
+            )
         self._pad_val = pad_val
         self._ret_length = ret_length
         self._dtype = _checked_dtype(dtype)

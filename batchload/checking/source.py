@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -78,8 +77,7 @@ class SourceWatch:
 
     def _read(self, layer: _Layer, seed: int) -> None:
         # The run through the plan reports errors, and knows which of them are errors for a batch.
-        with all_seeded(seed << 33), contextlib.suppress(Exception), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* mixes nothing here")
+        with all_seeded(seed << 33), contextlib.suppress(Exception):
             for index in layer.indices:
                 for value in trees.leaves(layer.dataset[index]):
                     if arrays.is_mxnet(value):

@@ -30,6 +30,7 @@ _HOMES = {
     "Decoding": "formats.decoding.Decoding",
     "ExplainRow": "steps.base.ExplainRow",
     "Explanation": "planning.explain.Explanation",
+    "History": "sampling.history.History",
     "InputError": "common.errors.InputError",
     "LoaderIter": "loader.data_iter.LoaderIter",
     "RecordFile": "formats.recordio.RecordFile",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, Iterator, Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from batchload.loader.stats import Stats
 from batchload.stock.gluon_data import Batching
 
 _LARGEST_EXACT = 2**24  # in float32
+_MODULE_PACKAGES = ("mxnet.module.", "mxnet.contrib.svrg_optimization.")
 
 
 class Loader(Protocol):
@@ -21,6 +23,8 @@ class Loader(Protocol):
     def __iter__(self) -> Iterator[Any]: ...
 
     def state_dict(self) -> dict[str, Any]: ...
+
+    def _hold_state(self, state: dict[str, Any] | None) -> dict[str, Any] | None: ...
 
 
 @stored
@@ -49,7 +53,7 @@ class LoaderIter(io.DataIter):
         self._descriptions: list[io.DataDesc] | None = None
         self._batches: Iterator[Any] | None = None
         self._current: Any = None
-        # A batch that was loaded for its shapes, and the loader's state just after.
+        # A batch that was loaded for its shapes, and the loader's state just before.
         self._peeked: tuple[io.DataBatch, dict[str, Any]] | None = None
 
     @property
@@ -63,6 +67,7 @@ class LoaderIter(io.DataIter):
     def reset(self) -> None:
         if self._peeked is None:  # or else the epoch is still whole
             self._batches = None
+            self._loader._hold_state(None)
 
     def next(self) -> io.DataBatch:
         if not self.iter_next():
@@ -71,12 +76,16 @@ class LoaderIter(io.DataIter):
 
     def iter_next(self) -> bool:
         peeked, self._peeked = self._peeked, None
-        if peeked is not None:
-            if peeked[1] == self._loader.state_dict():
-                self._current = peeked[0]
-                return True
-            self._batches = None  # `set_epoch` or `load_state_dict` has moved the loader since
-        self._current = self._load()
+        held, is_ahead = self._loader._hold_state(None), _is_called_by_fit()
+        if peeked is not None and peeked[1] is held:
+            self._current, before = peeked
+        else:
+            if peeked is not None:  # `set_epoch` or `load_state_dict` has moved the loader since
+                self._batches = None
+            before = self._loader.state_dict() if is_ahead else {}
+            self._current = self._load()
+        if is_ahead and self._current is not None:
+            self._loader._hold_state(before)
         return self._current is not None
 
     def getdata(self) -> list[Any]:
@@ -90,9 +99,10 @@ class LoaderIter(io.DataIter):
 
     def _described(self) -> list[io.DataDesc]:
         if self._descriptions is None:
-            self._batches = None
+            self._batches, before = None, self._loader.state_dict()
             if (batch := self._load()) is not None:
-                self._peeked = batch, self._loader.state_dict()
+                self._peeked = batch, before
+                self._loader._hold_state(before)
         if self._descriptions is None:
             raise ValueError("the loader gave no batch, so its shapes are unknown")
         return self._descriptions
@@ -134,6 +144,16 @@ class LoaderIter(io.DataIter):
                     "array; it splits batches itself, so give the loader no list as ctx"
                 )
         return fields
+
+
+def _is_called_by_fit() -> bool:
+    """`fit` fetches the next batch before it calls its callbacks. `score` does not."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PACKAGES):
+            return frame.f_code.co_name == "fit"
+        frame = frame.f_back
+    return False
 
 
 def _names(argument: str, value: Any) -> list[str]:

@@ -179,7 +179,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             self.refresh()
 
     def __len__(self) -> int:
-        return batch_count(self._batch_sampler, self.__schedule.shard)
+        return batch_count(self._batches_to_load(), self.__schedule.shard)
 
     def __iter__(self) -> Iterator[Any]:
         asked = time.perf_counter()
@@ -238,12 +238,12 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands after the batches delivered so far, as a small JSON-safe dict."""
-        return self.__schedule.save(self._batch_sampler, _length(self._dataset))
+        return self.__schedule.save(self._batches_to_load(), _length(self._dataset))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on from where `state_dict` was called."""
         self.clean()
-        self.__schedule.load(state, self._batch_sampler, _length(self._dataset))
+        self.__schedule.load(state, self._batches_to_load(), _length(self._dataset))
 
     def as_data_iter(self, data_name: Any = "data", label_name: Any = "softmax_label") -> Any:
         """This loader as an ``mx.io.DataIter`` for ``Module.fit``, which pads its last batch.
@@ -251,7 +251,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         The names go to the fields in order. Give a list for several inputs or labels, and None as
         `label_name` for no label.
         """
-        return LoaderIter(self, Batching.of(self._batch_sampler), data_name, label_name)
+        return LoaderIter(self, Batching.of(self._batches_to_load()), data_name, label_name)
 
     def close(self) -> None:
         """End the threads and processes. The loader starts new ones if it is used again."""
@@ -282,13 +282,35 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         set_state(self, state)
         self.__epochs = weakref.WeakSet()
 
+    def _dataset_to_load(self) -> Any:
+        """Scripts reach for `_dataset`, so a subclass that needs a wrapper adds it here."""
+        return self._dataset
+
+    def _batches_to_load(self) -> Any:
+        """The same for `_batch_sampler`."""
+        return self._batch_sampler
+
+    def _hold_state(self, state: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Have `state_dict` give `state` until the loader is moved. Returns the one held so far."""
+        held, self.__schedule.held = self.__schedule.held, state
+        return held
+
     def __prepare(self) -> tuple[Plan, Executor]:
         """The plan for the dataset as it is now, and an executor for it."""
         batchify = None if gluon_data.is_default_batchify(self._batchify_fn) else self._batchify_fn
         plan = plan_for(
-            self._dataset, batchify, self.__vectorize, self.__cache, self.__plan, self.__seek_index
+            self._dataset_to_load(),
+            batchify,
+            self.__vectorize,
+            self.__cache,
+            self.__plan,
+            self.__seek_index,
         )
-        settings = self.__settings._replace(is_seeded=self.__schedule.seed is not None)
+        settings = self.__settings._replace(
+            is_seeded=self.__schedule.seed is not None,
+            num_workers=self._num_workers,  # Gluon reads these two for each epoch
+            prefetch=self._prefetch,
+        )
         executor = self.__executor
         if (
             plan is not self.__plan
@@ -312,7 +334,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             follows_default_context=not self._num_workers,  # as under Gluon
             source_is_mxnet=plan.source.is_mxnet,
         )
-        epoch = Epoch(self.__schedule.begin(self._batch_sampler), executor, delivery)
+        epoch = Epoch(self.__schedule.begin(self._batches_to_load()), executor, delivery)
         self.__epochs.add(epoch)
         return epoch
 

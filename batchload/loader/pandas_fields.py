@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from typing import Any
 
 from batchload.planning.layers import layers
@@ -11,7 +10,7 @@ from batchload.stock import gluon_data
 
 
 def check(dataset: Any, has_own_sampler: bool) -> None:
-    """Refuse a DataFrame, and warn of a Series whose items would meet the wrong rows."""
+    """Refuse a DataFrame, and a Series whose items would meet the wrong rows."""
     pandas = sys.modules.get("pandas")
     if pandas is None:
         return
@@ -33,9 +32,8 @@ def check(dataset: Any, has_own_sampler: bool) -> None:
             )
             is_whole = has_own_sampler or field.index.sort_values().equals(positions)
             if not (field.index.equals(positions) or (agree and is_whole)):
-                warnings.warn(
+                raise ValueError(
                     f"{name} is a pandas Series whose index is not 0, 1, 2 and so on. Its items "
-                    "are looked up by that index and not by position, so they are missed or meet "
-                    "other rows; pass series.to_numpy()",
-                    stacklevel=3,
+                    "are looked up by that index and not by position, so they would be missed or "
+                    "meet other rows; pass series.to_numpy()"
                 )

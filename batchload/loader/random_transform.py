@@ -7,7 +7,6 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from batchload.common.arguments import Arguments
-from batchload.loader.arguments import LoaderArguments
 from batchload.loader.data_loader import DataLoader
 
 
@@ -19,21 +18,21 @@ class RandomTransformDataLoader(DataLoader):
         transform_fns: Sequence[Callable[..., Any]],
         dataset: Any,
         interval: int = 1,
-        batch_size: int | None = None,
-        shuffle: bool = False,
-        sampler: Any = None,
-        last_batch: str | None = None,
-        batch_sampler: Any = None,
         *args: Any,
         **options: Any,
     ) -> None:
         Arguments().require(len(transform_fns), "transform_fns", transform_fns, "at least one")
-        batches = LoaderArguments().batch_sampler(
-            dataset, batch_size, shuffle, sampler, last_batch, batch_sampler
-        )
-        choosing = _Choosing(batches, len(transform_fns), max(int(interval), 1))
-        choices = _Choices([dataset.transform(function) for function in transform_fns])
-        super().__init__(choices, None, False, None, None, choosing, *args, **options)
+        self._transform_fns, self._interval = transform_fns, max(int(interval), 1)  # as in GluonCV
+        self._choices = _Choices(dataset, transform_fns)
+        super().__init__(dataset, *args, **options)
+
+    def _dataset_to_load(self) -> _Choices:
+        if not self._choices.is_for(self._dataset, self._transform_fns):
+            self._choices = _Choices(self._dataset, self._transform_fns)
+        return self._choices
+
+    def _batches_to_load(self) -> _Choosing:
+        return _Choosing(self._batch_sampler, len(self._transform_fns), self._interval)
 
 
 class _Index(NamedTuple):
@@ -45,8 +44,12 @@ class _Index(NamedTuple):
 
 
 class _Choices:
-    def __init__(self, datasets: list[Any]) -> None:
-        self._datasets = datasets
+    def __init__(self, dataset: Any, functions: Sequence[Callable[..., Any]]) -> None:
+        self._parts = [dataset, *functions]
+        self._datasets = [dataset.transform(function) for function in functions]
+
+    def is_for(self, dataset: Any, functions: Sequence[Callable[..., Any]]) -> bool:
+        return list(map(id, self._parts)) == list(map(id, [dataset, *functions]))
 
     def __len__(self) -> int:
         return len(self._datasets[0])

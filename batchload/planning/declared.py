@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Callable
 
 from batchload.capture import stock
@@ -54,15 +53,13 @@ class BatchTransformed:
             return kept[1]
         guards, stages = Guards(), stages_of(self, 0)
         watch(self._function, guards)
-        mixers = [
-            stage.label for stage in stages if getattr(stage.transform, "_mixes_labels", False)
-        ]
-        if mixers and not kept:
-            warnings.warn(
-                f"{mixers[0]} mixes nothing here, since this dataset is read one sample at a time; "
-                "call transform_batch on the outermost dataset, and use batchload's DataLoader",
-                stacklevel=3,
-            )
+        for stage in stages:
+            if getattr(stage.transform, "_mixes_labels", False):
+                raise ValueError(
+                    f"{stage.label} would mix nothing, since this dataset is read one sample at a "
+                    "time; call transform_batch on the outermost dataset, and read that through "
+                    "batchload.DataLoader"
+                )
         self._kept_steps = kept = guards, assemble(stages)
         return kept[1]
 

@@ -10,9 +10,8 @@ import contextlib
 import dataclasses
 import itertools
 import numbers
-import warnings
 import zlib
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -58,7 +57,15 @@ class EpochOrder:
     do when the epoch is delivered to its end, so that prefetching cannot change later epochs.
     """
 
-    def __init__(self, batch_sampler: Any, cursor: Cursor, seed: int | None, shard: Shard) -> None:
+    def __init__(
+        self,
+        batch_sampler: Any,
+        cursor: Cursor,
+        seed: int | None,
+        shard: Shard,
+        note: Callable[[int], None] | None = None,
+    ) -> None:
+        self._note = note
         self.cursor = cursor
         self._as_begun = dataclasses.replace(cursor)
         self._batch_sampler = batch_sampler
@@ -196,7 +203,7 @@ class EpochOrder:
 
     def _pull(self, sampler: Any, convert: _Numbering | None = None) -> Pulled:
         kept = max(self._shard.size, _HEAD)
-        self._pulled = Pulled(sampler, self._rng, kept, convert)
+        self._pulled = Pulled(sampler, self._rng, kept, convert, self._note)
         return self._pulled
 
     def _check_head(self, head: list[Any]) -> None:
@@ -205,12 +212,11 @@ class EpochOrder:
         if saved is None or not self.cursor.position:
             self.cursor.head = marks
         elif marks[: len(saved)] != saved[: len(marks)]:
-            warnings.warn(
+            raise ValueError(
                 "the sampler gives another order than when the state was saved, so this epoch "
-                "will repeat some samples and miss others; pass seed= and let the sampler draw "
-                "from np.random or random, or restore its own state too",
-                RuntimeWarning,
-                stacklevel=1,
+                "would repeat some samples and miss others. Restore the sampler to where it stood "
+                "when the epoch began, or call set_epoch to start the epoch again. A sampler "
+                "resumes by itself if it draws from np.random or random, and the run had seed="
             )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from batchload.common.stored import stored
 from batchload.sampling import state
 from batchload.sampling.cursor import Cursor
+from batchload.sampling.history import History
 from batchload.sampling.order import EpochOrder, Shard
 from batchload.stock.gluon_data import Batching
 
@@ -23,6 +24,9 @@ class Schedule:
         self._upcoming = Cursor()  # of the next pass, even if that is being prefetched
         self._current = self._upcoming  # what a saved state describes
         self._batching: Batching | None = None
+        self._history: History | None = None  # from the first pass on
+        # The state before the latest batch, while that has been fetched but not used.
+        self.held: dict[str, Any] | None = None
 
     @property
     def next_epoch(self) -> int:
@@ -36,10 +40,22 @@ class Schedule:
 
     def begin(self, batch_sampler: Any) -> EpochOrder:
         """The next pass, which must be read or given back before another is begun."""
-        self._batching = Batching.of(batch_sampler)
-        return EpochOrder(batch_sampler, self._upcoming, self.seed, self.shard)
+        batching = self._batching = Batching.of(batch_sampler)
+        sampler, cursor = batching.sampler if batching else batch_sampler, self._upcoming
+        history = self._history = self._history or History(sampler)
+        order = EpochOrder(
+            batch_sampler, cursor, self.seed, self.shard, history.recorder(cursor.epoch)
+        )
+        if cursor.history is None:
+            cursor.history = self._summary()
+        elif cursor.history and self.seed is not None:  # it was loaded
+            history.restore(cursor.history, sampler, self.seed)
+        elif not cursor.epoch:
+            history.start_over()
+        return order
 
     def reading(self, order: EpochOrder) -> None:
+        self.held = None
         self._current, self._upcoming = order.cursor, Cursor(order.cursor.epoch + 1)
         order.start()
 
@@ -56,6 +72,7 @@ class Schedule:
 
     def set_epoch(self, epoch: int) -> None:
         # A loop that sets each epoch in turn must not undo a state that was just loaded.
+        self.held = None
         if epoch != self._upcoming.epoch:
             self._upcoming = Cursor(epoch)
             if self._batching is not None:
@@ -63,7 +80,11 @@ class Schedule:
         self._current = self._upcoming
 
     def save(self, batch_sampler: Any, dataset_length: int | None) -> dict[str, Any]:
+        if self.held is not None:
+            return copy.deepcopy(self.held)
         cursor, batching = self._current, Batching.of(batch_sampler)
+        if cursor.history is None:
+            cursor = dataclasses.replace(cursor, history=self._summary())
         if cursor.carried is None and batching is not None:
             cursor = dataclasses.replace(cursor, carried=batching.carried)
         return state.encode(cursor, self._setting(batching, dataset_length))
@@ -74,6 +95,11 @@ class Schedule:
         if batching is not None:
             batching.carried = list(cursor.carried or ())
         self._current = self._upcoming = cursor
+        self.held = None
+
+    def _summary(self) -> dict[str, Any]:
+        """Without a seed, earlier passes cannot be run again."""
+        return self._history.summary() if self._history and self.seed is not None else {}
 
     def _setting(self, batching: Batching | None, dataset_length: int | None) -> state.Setting:
         if batching is None:

@@ -6,6 +6,7 @@ Format 1 is released: a later format must go on reading it.
 from __future__ import annotations
 
 import base64
+import copy
 import json
 import zlib
 from typing import Any, Mapping, NamedTuple
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 _CHECKED = (
     "format_version dataset_length order seed epoch position errors carried key numpy_state head"
 ).split()
+_HISTORY = "sampler_history"  # only where the sampler shuffles its own lists
 
 
 class Setting(NamedTuple):
@@ -45,6 +47,8 @@ def encode(cursor: Cursor, setting: Setting) -> dict[str, Any]:
         "numpy_state": _as_text(cursor.numpy_state) if is_drawn else None,
         "head": None if cursor.head is None else list(cursor.head),
     }
+    if cursor.history:
+        state[_HISTORY] = copy.deepcopy(cursor.history)
     return {**state, "checksum": _checksum(state)}
 
 
@@ -82,12 +86,14 @@ def decode(state: Any, own: Setting) -> tuple[Cursor, int | None]:
         carried=[_index_from_json(index) for index in state["carried"]],
         numpy_state=_from_text(state["numpy_state"]),
         head=None if state["head"] is None else list(state["head"]),
+        history=copy.deepcopy(state.get(_HISTORY, {})),
     )
     return cursor, seed
 
 
 def _checksum(state: Mapping[str, Any]) -> str:
-    text = json.dumps([state[name] for name in _CHECKED], sort_keys=True, default=repr)
+    names = _CHECKED + [_HISTORY] * (_HISTORY in state)
+    text = json.dumps([state[name] for name in names], sort_keys=True, default=repr)
     return f"{zlib.crc32(text.encode()):08x}"
 
 

@@ -55,7 +55,8 @@ class Pulled(WholeOrder):
     """A sampler of the user's, read no further than needed, since it may never end.
 
     The first `kept` entries stay readable as `head`, to pad the last batch with. Each entry
-    passes through `convert` as soon as it is made, since a sampler may reuse its list.
+    passes through `convert` as soon as it is made, since a sampler may reuse its list. `note` is
+    told how many entries have been asked for.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Pulled(WholeOrder):
         rng: SamplerRng,
         kept: int,
         convert: Callable[[Any], Any] | None = None,
+        note: Callable[[int], None] | None = None,
     ) -> None:
         self.head: list[Any] = []
         self.known_length = 0
@@ -71,6 +73,7 @@ class Pulled(WholeOrder):
         self._rng = rng
         self._kept = kept
         self._convert = convert
+        self._note = note
         self._iterator: Iterator[Any] | None = None
         self._window: list[Any] = []
         self._start = 0
@@ -82,6 +85,8 @@ class Pulled(WholeOrder):
             self._start += dropped
             count = max(min(stop - end, _BLOCK), 1)
             pulled = self._pull(end, count)
+            if self._note is not None:
+                self._note(end + min(count, len(pulled) + 1))
             self._window += pulled
             self.head += pulled[: self._kept - len(self.head)]
             if len(pulled) < count:

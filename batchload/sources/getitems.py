@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,12 @@ class GetItemsStep(Step):
             if len(batch):
                 self.run(batch)
             return
-        if isinstance(result, list) and self._is_list_of_samples(result, indices):
+        if isinstance(result, list) and _is_ambiguous(result, len(indices)):
+            result = copy.deepcopy(result)  # the next call may fill the same buffer
+            are_samples = self._length_follows_indices(batch, indices)
+        else:
+            are_samples = isinstance(result, list) and not _are_fields(result, len(indices))
+        if are_samples:
             batch.data = Items(result)
         else:
             fields = tuple(result) if isinstance(result, list) else result
@@ -72,13 +78,10 @@ class GetItemsStep(Step):
         batch.drop_failed()
         return len(batch) < len(indices)
 
-    def _is_list_of_samples(self, result: list[Any], indices: list[Any]) -> bool:
-        if len(result) != len(indices):
-            return not any(map(arrays.library_of, result))
-        is_square = all(_row_count(item) == len(indices) for item in result)
-        if is_square and any(map(arrays.library_of, result)):  # a list of fields would look alike
-            return not isinstance(self.dataset[indices[0]], tuple)
-        return True
+    def _length_follows_indices(self, batch: Batch, indices: list[Any]) -> bool:
+        """Ask for another number of samples: a list of fields keeps its length."""
+        others = indices[:1] if len(indices) > 1 else indices * 2
+        return len(call_on_batch(self.dataset.__getitems__, batch, others)) == len(others)
 
     def _column(self, value: Any) -> Column:
         if isinstance(value, list):
@@ -94,6 +97,19 @@ class GetItemsStep(Step):
         # Copied, since it may be a view of the dataset or a buffer that is filled again.
         values = np.array(arrays.view(value))
         return Items(list(values)) if values.dtype == object else Rows(values, None, library)
+
+
+def _are_fields(result: list[Any], count: int) -> bool:
+    """Whether the list can be the fields of a batch of `count` samples."""
+    is_square = all(_row_count(item) == count for item in result)
+    return any(map(arrays.library_of, result)) and (len(result) != count or is_square)
+
+
+def _is_ambiguous(result: list[Any], count: int) -> bool:
+    """Whether it can be either the fields or the samples."""
+    if len(result) != count or not _are_fields(result, count):
+        return False
+    return len({getattr(item, "ndim", None) for item in result}) == 1
 
 
 def _row_count(item: Any) -> int | None:

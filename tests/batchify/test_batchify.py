@@ -275,3 +275,9 @@ def test_a_function_that_fits_few_samples_is_not_skipped_over():
     ragged = [[0] * length for length in range(1, 5)]
     with pytest.raises(ValueError, match="use Pad"):
         list(batchload.DataLoader(ragged, 4, batchify_fn=Stack(), on_error="skip"))
+
+
+@pytest.mark.parametrize("num_shards", [1, 2])
+def test_gluoncvs_third_argument_is_not_taken_for_ret_length(num_shards):
+    with pytest.raises(TypeError, match=r"ret_length must be True or False.*num_shards="):
+        Pad(0, -1, num_shards)

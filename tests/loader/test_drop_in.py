@@ -19,6 +19,7 @@ import batchload
 from batchload import DataLoader
 from batchload import transforms as T
 from batchload.kernels.compiler import compile_cached
+from batchload.loader.random_transform import RandomTransformDataLoader
 from tests.helpers import (
     assert_same,
     epochs,
@@ -127,7 +128,7 @@ def test_pandas():
     frame = pytest.importorskip("pandas").DataFrame({"x": range(4), "y": range(4)})
     shuffled = frame.iloc[[2, 0, 3, 1]]
     for fields in ((shuffled.x.values, shuffled.y), (frame.x[1:], frame.y[1:])):
-        with pytest.warns(UserWarning, match=r"field \d .* index .* to_numpy|series.to_numpy"):
+        with pytest.raises(ValueError, match=r"field \d .* index .* to_numpy|series.to_numpy"):
             DataLoader(ArrayDataset(*fields), 2)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -228,6 +229,48 @@ def mixed():
     return image_dataset().transform_batch(T.ToTensor()).transform_batch(T.MixUp(12))
 
 
+def test_mixing_one_sample_at_a_time_is_refused():
+    for make in (
+        lambda: Stock(mixed(), 4),
+        lambda: DataLoader(ArrayDataset(mixed(), range(12)), 4),
+    ):
+        with pytest.raises(ValueError, match=r"MixUp would mix nothing.*outermost"):
+            list(make())
+
+
+def test_workers_can_be_turned_off_through_gluons_attribute():
+    with DataLoader(np.arange(4), 2, num_workers=1, backend="threads") as loader:
+        loader._num_workers = 0
+        assert str(loader.explain()) == str(DataLoader(np.arange(4), 2).explain())
+
+
+class Offset(gluon.data.Dataset):
+    offset = 0
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return index + self.offset
+
+
+def test_changes_through_the_random_transform_loaders_attributes_take_effect():
+    dataset = Offset()
+    loader = RandomTransformDataLoader([doubled], dataset, batch_size=2)
+
+    def values():
+        return [batch.asnumpy().tolist() for batch in loader]
+
+    assert loader._dataset is dataset
+    assert values() == [[0, 2]]
+    loader._dataset.offset = 5
+    assert values() == [[10, 12]]
+    loader._transform_fns, loader._batch_sampler._batch_size = [abs], 1
+    assert values() == [[5], [6]]
+    loader._dataset = Offset()
+    assert values() == [[0], [1]]
+
+
 CLIPS = ArrayDataset(random_images().reshape(4, 3, 8, 6, 3))
 FLIP = T.RandomFlipLeftRight()
 
@@ -235,8 +278,6 @@ FLIP = T.RandomFlipLeftRight()
 @pytest.mark.parametrize(
     ("loader", "text"),
     [
-        (lambda: Stock(mixed(), 4), "MixUp mixes nothing.*transform_batch"),
-        (lambda: DataLoader(ArrayDataset(mixed(), range(12)), 4), "MixUp mixes nothing"),
         (lambda: DataLoader(image_dataset(), 4, cache="1MB"), "cache= has no effect on ArrayD"),
         (lambda: DataLoader(CLIPS.transform_first(T.Clip(FLIP)), 2), None),
         (lambda: DataLoader(mixed(), 4), None),

@@ -24,7 +24,7 @@ from tests.sampling.support import (
     stamped,
 )
 
-pytestmark = pytest.mark.filterwarnings("error:the sampler gives", "ignore:batchload skipped")
+pytestmark = pytest.mark.filterwarnings("ignore:batchload skipped")
 
 LAST_BATCH = st.sampled_from(["keep", "discard", "rollover"])
 EAGER_ORDERS = st.sampled_from(["shuffle", "sequential", "eager", "buckets"])
@@ -214,15 +214,84 @@ def test_a_sampler_resumes_far_into_its_epoch():
     assert read(resumed(build(5), state), 1)[0] == pairs(next(batches))[:5]
 
 
-def test_a_sampler_with_a_generator_of_its_own_gets_a_warning():
+def test_a_sampler_with_a_generator_of_its_own_is_refused():
     def build(seed):
         order = np.random.RandomState(seed).permutation(20)
         return batchload.DataLoader(stamped(20), 4, sampler=order, seed=0)
 
     loader = build(0)
     read(loader, 1)
-    with pytest.warns(RuntimeWarning, match="another order than when the state was saved"):
+    with pytest.raises(ValueError, match="another order than when the state was saved"):
         read(resumed(build(1), saved(loader)))
+
+
+class InPlace:
+    """Shuffles its buckets and its batches where they are, as GluonNLP's bucket sampler does."""
+
+    def __init__(self, kind=list):
+        self.buckets = [kind(range(6)), kind(range(6, 12))]
+        self.batches = [(bucket, start) for bucket in (0, 1) for start in (0, 3)]
+
+    def __iter__(self):
+        random.shuffle(self.batches)
+        for bucket in self.buckets:
+            np.random.shuffle(bucket)
+        for bucket, start in self.batches:
+            yield self.buckets[bucket][start : start + 3]
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "auto_reload": True}])
+def test_a_sampler_that_shuffles_in_place_resumes_in_any_epoch(kind, options):
+    def build():
+        return batchload.DataLoader(stamped(12), batch_sampler=InPlace(kind), seed=0, **options)
+
+    loader = build()
+    batches, states = run_with_states(loader, 3)
+    for epoch, done, state in states:
+        for other in (build(), loader):
+            resumed(other, state)
+            actual = [read(other) for _ in range(epoch, 3)]
+            assert actual == [batches[epoch][done:], *batches[epoch + 1 :]]
+
+
+def test_an_in_place_sampler_resumes_after_jumps_and_resumes_with_a_small_state():
+    def build(sampler):
+        return batchload.DataLoader(stamped(12), batch_sampler=sampler, seed=0)
+
+    sampler = InPlace()
+    loader = build(sampler)
+    read(loader, 1)
+    loader.set_epoch(7)
+    for _ in range(30):
+        read(loader)
+    restored, batches = copy.deepcopy(sampler), iter(loader)
+    next(batches)
+    state, rest = saved(loader), read(batches)
+    assert len(json.dumps(state)) < 600
+    assert read(resumed(build(restored), state)) == rest
+    other = resumed(build(InPlace()), state)
+    assert read(other) == rest
+    assert read(resumed(build(InPlace()), saved(other))) == read(loader)
+
+
+def test_no_batch_is_skipped_under_module_fit():
+    def build():
+        rows = np.arange(12, dtype=np.float32)[:, None]
+        return batchload.DataLoader(gluon.data.ArrayDataset(rows, np.zeros(12)), 4)
+
+    loader, states = build(), []
+    batches = loader.as_data_iter()
+    assert batches.provide_data[0].shape == (4, 1)
+    states.append(saved(loader))
+    scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+    module.fit(batches, num_epoch=2, batch_end_callback=lambda _: states.append(saved(loader)))
+    batches.next()  # a loop of one's own has used what it has fetched
+    states.append(saved(loader))
+    starts = [next(iter(resumed(build(), state)))[0].asnumpy()[0, 0] for state in states]
+    assert starts == [0, 4, 8, 0, 4, 8, 0, 4]
+    assert [state["epoch"] for state in states] == [0, 0, 0, 1, 1, 1, 2, 2]
 
 
 class Table:

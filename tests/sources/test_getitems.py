@@ -88,3 +88,13 @@ def test_a_field_may_be_a_list_with_an_array_for_each_sample(batch_size):
     dataset = Batched(lambda x, y: (list(x), y))
     expected = gluon.data.DataLoader(dataset, batch_size)
     assert_same(epochs(DataLoader(dataset, batch_size)), epochs(expected))
+
+
+@pytest.mark.parametrize("as_fields", [False, True])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_square_list_is_read_like_the_other_batches(as_fields, width):
+    table = np.arange(12.0 * width).reshape(12, width)
+    dataset = Batched(lambda _, rows: list(table[rows].T if as_fields else table[rows]))
+    for batch in DataLoader(dataset, batch_sampler=[range(width), range(5)]):
+        rows = np.stack([field.asnumpy() for field in batch], 1) if as_fields else batch.asnumpy()
+        assert_same(rows, table[: len(rows)])

@@ -81,7 +81,11 @@ def test_in_a_shuffled_loader(cls, before):
 
 @mixers
 def test_a_single_sample_stays_itself(cls):
-    image, label = dataset_of(random_images(), LABELS).transform_batch(cls(12))[4]
+    dataset = dataset_of(random_images(), LABELS).transform_batch(cls(12))
+    with pytest.raises(ValueError, match="would mix nothing"):
+        dataset[4]
+    ((images, labels),) = DataLoader(dataset, batch_sampler=[[4]])
+    image, label = images[0], labels[0]
     assert_same(image.asnumpy(), random_images()[4])
     np.testing.assert_allclose(label.asnumpy(), np.eye(12)[4], atol=1e-6)
 
