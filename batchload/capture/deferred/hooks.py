@@ -19,11 +19,14 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.bridge.interception import NDArray
 from batchload.capture.deferred import lazy, reading
 from batchload.capture.deferred.eager import EAGER
+from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules import images, probing
 from batchload.capture.rules.calls import Call, Change, Effect, NoRule, Rule
 from batchload.capture.rules.layout import require
 from batchload.capture.rules.table import RULES
+from batchload.graph import operations as op
+from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
 from batchload.stock import gluon_blocks
 
@@ -101,13 +104,19 @@ def _recorded(
     if len(inputs) not in (1, 2):
         raise NoRule
     handle = lazy.handle_of(inputs[0])
-    given = _type_to_copy(inputs[0], out) if handle is None else handle.expr.type
+    given = _real_type(inputs[0], out) if handle is None else handle.expr.type
     operand = _small_operand(session, inputs[1]) if len(inputs) == 2 else None
     try:
         change = _by_hand(operator, given, operand, keys, *values)
     except TypeError:  # a list among the values
         values = list(map(str, values))
         change = _by_hand(operator, given, operand, keys, *values)
+    if handle is None and change and list(map(type, change.operations)) == [op.Crop]:
+        crop = evaluate(Expr(arrays.view(inputs[0]), change.operations))
+        require(crop.nbytes <= _LARGEST_COPIED)
+        return lazy.start(session, crop.copy())
+    if handle is None:  # now, since a random operator must not draw and then go to MXNet
+        require(math.prod(given.shape) * given.dtype.itemsize <= _LARGEST_COPIED)
     if change is None:
         change = _drawn_or_probed(operator, given, operand, keys, values)
     if handle is None:
@@ -121,13 +130,11 @@ def _recorded(
     return out
 
 
-def _type_to_copy(array: Any, out: Any) -> ArrayType:
-    """The type of a real array, if it is an image that is small enough to start an expression."""
+def _real_type(array: Any, out: Any) -> ArrayType:
+    """The type of a real array, if it is an image that could start an expression."""
     require(out is None and type(array) is NDArray and len(shape := array.shape) == 3)
-    require(0 < math.prod(shape) <= _LARGEST_COPIED)
     dtype = np.dtype(array.dtype)
-    require(math.prod(shape) * dtype.itemsize <= _LARGEST_COPIED and dtype in images.DTYPES)
-    require(interception.is_cpu(array.context))
+    require(math.prod(shape) > 0 and dtype in images.DTYPES and interception.is_cpu(array.context))
     return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
 
 

@@ -224,3 +224,17 @@ def test_a_kept_array_that_cannot_be_computed_leaves_mxnet_unpatched(monkeypatch
         list(DataLoader(Calls(lambda row: kept.append(nd.array([row, 1])) or row), 4))
     assert "handle" not in vars(nd.NDArray)
     assert [array.handle.value is None for array in kept] == [False] * 4
+
+
+def test_a_crop_of_a_large_real_array_is_its_own():
+    def make():
+        scene = nd.array(np.random.RandomState(0).rand(400, 300, 3))
+
+        def sample(row):
+            crop = nd.image.crop(scene, row, 2 * row, 8, 6)
+            scene[:] *= 2
+            return crop / 255, image.fixed_crop(scene, 1, row, 4, 4)
+
+        return Calls(sample)
+
+    assert_invisible(make)
