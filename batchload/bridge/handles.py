@@ -17,7 +17,9 @@ def reduced(value: Any) -> Any:
         names = ("data", "indices", "indptr") if value.stype == "csr" else ("data", "indices")
         parts = tuple(getattr(value, name).asnumpy() for name in names)
         return _sparse, (parts, value.shape)
-    if isinstance(value, mx.recordio.MXRecordIO) and value.is_open and not value.writable:
+    if isinstance(value, mx.recordio.MXRecordIO) and value.is_open:
+        if value.writable:  # its own way would close it, and the copy would empty the file
+            raise TypeError("a RecordIO file is open for writing")
         try:
             return value.__reduce_ex__(4)
         finally:

@@ -249,3 +249,76 @@ def test_settings_that_the_script_assigns_reach_spawned_workers(tmp_path):
         (tmp_path / name).write_text(text)
     assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[0, 2, 3, 1, 7]"] * 2
     assert (tmp_path / "log.py.txt").read_text() == "imported"
+
+
+SETTINGS = {
+    "config.py": """
+import threading
+import numpy as np
+
+class Options:
+    depth = 0
+
+    def __init__(self):
+        self.guard, self.size = threading.Lock(), 0
+
+SIZE, MEAN, UNSET, NET = 0, np.zeros(300), object(), None
+options, cfg = Options(), {"merged": 0, "inner": {"size": 0}, "dropped": 0}
+connection, is_open = None, False
+
+def merge(**values):
+    cfg.update(values)
+
+def connect():
+    global connection, is_open
+    if not is_open:
+        connection, is_open = threading.Lock(), True
+    return connection
+
+def is_unset(value=UNSET):
+    return value is UNSET
+""",
+    "reader.py": """
+import io, sys
+import numpy as np
+import config
+from PIL import Image
+from config import SIZE, cfg, options
+
+class Reader:
+    twice = 2 * SIZE
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index, size=SIZE):
+        with config.connect(), options.guard:
+            changed = cfg["merged"], cfg["inner"]["size"], config.MEAN[-1], options.size
+        kept = config.is_unset(), cfg is config.cfg, "dropped" not in cfg
+        found = SIZE, self.twice, size, *changed, options.depth, config.scale(1), *kept
+        Image.new("L", (1, 1)).save(io.BytesIO(), "TIFF")  # for which it has to load its plugins
+        return np.array([*found, "mxnet" in sys.modules], np.int32)
+""",
+    "job.py": """
+import batchload, config, mxnet, numpy as np
+config.SIZE, config.MEAN, config.NET = 1, np.full(300, 5), mxnet.nd.ones(1)
+config.merge(merged=3)
+config.cfg["inner"]["size"] = 4
+del config.cfg["dropped"]
+config.options.size, config.Options.depth = 6, 7
+config.scale = lambda value: 8 * value
+config.connect()
+from reader import Image, Reader
+Image.init()
+config._initialized = True  # a name that Pillow has too
+for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spawn"):
+    print(batch[0].asnumpy().tolist())
+""",
+}
+
+
+def test_settings_reach_light_workers_however_they_were_made(tmp_path):
+    for name, text in SETTINGS.items():
+        (tmp_path / name).write_text(text)
+    printed = run_python(tmp_path / "job.py").stdout.strip()
+    assert printed == "[1, 2, 1, 3, 4, 5, 6, 7, 8, 1, 1, 1, 0]"

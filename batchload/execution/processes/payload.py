@@ -22,7 +22,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.execution.processes import assignments, pickling
+from batchload.execution.processes import module_state, pickling
 from batchload.execution.processes.descriptors import nameless_file, private
 from batchload.execution.processes.slot import warn_of_small_shared_memory
 from batchload.steps.base import Step
@@ -70,14 +70,13 @@ def read(file: IO[bytes]) -> tuple[list[Step], memoryview]:
     global _memory
     _memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     (start,) = _FOOTER.unpack(_memory[-_FOOTER.size :])
-    spans, folder, sys.argv[:], key, assigned = pickle.loads(_memory[start : -_FOOTER.size])
+    spans, folder, sys.argv[:], key, modules = pickle.loads(_memory[start : -_FOOTER.size])
     multiprocessing.current_process().authkey = key  # which a Manager's proxies need
     with contextlib.suppress(OSError):
         os.chdir(folder)
     steps, fallbacks = (memoryview(_memory)[start : start + size] for start, size in spans)
-    loaded = pickling.loads(steps)
-    assignments.repeat(assigned)  # after the imports, as in a script
-    return loaded, fallbacks
+    module_state.adopt(modules)
+    return pickling.loads(steps), fallbacks
 
 
 class _NoRoom(BaseException):
@@ -93,7 +92,10 @@ def _write(file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]) ->
             pickles[1] = _pickled(_Sharer(file, sharer.written), fallbacks)
         spans = [(_append(file, data), len(data)) for data in pickles]
         key = bytes(multiprocessing.current_process().authkey)
-        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key, assignments.of_script()))
+        modules = module_state.noted(
+            [*steps, *fallbacks], lambda value: _Sharer(file, sharer.written).dumps(value)
+        )
+        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key, modules))
         _append(file, _FOOTER.pack(_append(file, contents)), aligned=False)
     except BaseException:
         file.close()

@@ -9,7 +9,7 @@ import itertools
 import os
 import sys
 import types
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Mapping
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 100  # of one container, since a long one holds samples
@@ -40,17 +40,32 @@ def is_users(module: str) -> bool:
     """Whether the module is neither Python's, nor ours, nor of a framework that we build on."""
     is_framework = module.partition(".")[0] in (*_FRAMEWORKS, *sys.builtin_module_names)
     file = _file_of(module)
-    return not is_framework and (is_installed(module) or not file.startswith(_STANDARD_LIBRARY))
+    is_standard = file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+    return module == "__main__" or not (is_framework or is_standard)
 
 
-def is_installed(module: str) -> bool:
-    return any(folder in _file_of(module) for folder in ("site-packages", "dist-packages"))
+def is_own(module: str) -> bool:
+    """Whether it is the script or of its project, and not of an installed package."""
+    file = _file_of(module)
+    return module == "__main__" or (bool(file) and not _is_installed(file) and is_users(module))
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
 
 
 def _file_of(module: str) -> str:
-    if module == "__main__":
-        return ""
-    return getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+    return str(namespace(sys.modules.get(module)).get("__file__") or "")
+
+
+def namespace(value: Any) -> Mapping[str, Any]:
+    """As `vars(value)`, but that would wake a lazy module or a proxy."""
+    try:
+        is_class = issubclass(type(value), type)
+        found = vars(value) if is_class else object.__getattribute__(value, "__dict__")
+    except Exception:
+        return {}
+    return found if isinstance(found, (dict, types.MappingProxyType)) else {}
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -64,17 +79,10 @@ def _parts(value: Any) -> Iterable[Any]:
     for container in (list, tuple, dict, set, frozenset):
         if issubclass(cls, container):
             items = dict.values(value) if container is dict else container.__iter__(value)
-            return [*itertools.islice(items, _MOST_ITEMS), *_attributes(value), cls]
-    if attributes := _attributes(value):
+            return [*itertools.islice(items, _MOST_ITEMS), *namespace(value).values(), cls]
+    if attributes := namespace(value).values():
         return [*attributes, cls, *gc.get_referents(value) * (cls is functools.partial)]
     return gc.get_referents(value)  # such as slots, or the object of a bound method
-
-
-def _attributes(value: Any) -> list[Any]:
-    try:
-        return list(object.__getattribute__(value, "__dict__").values())
-    except AttributeError:
-        return []
 
 
 def _parts_of_function(function: types.FunctionType) -> list[Any]:
