@@ -19,7 +19,7 @@ from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from batchload.bridge import patches
+from batchload.bridge import heap, patches
 
 MAX_ELEMENTS = 2**31 - 2
 
@@ -143,6 +143,8 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> 
             api.check(status)
         array = allocation.cls(handle)
     address = _address(api.quick, array)
+    if allocation.size >= heap.SMALLEST_BYTES:
+        heap.note_block(address, allocation.size)
     if allocation.size >= 2 * _HUGE_PAGE:
         _prefer_huge_pages(address, allocation.size)
     return array, address

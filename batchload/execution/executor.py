@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import contextvars
 import time
 import warnings
 import weakref
@@ -18,7 +18,7 @@ from batchload.execution.processes.launcher import default_start_method
 from batchload.execution.processes.pool import Pool, as_worker_calls
 from batchload.execution.settings import Settings
 from batchload.execution.thread_trial import HAND_OFF_SECONDS, ThreadTrial
-from batchload.execution.threads import CLOSE_TIMEOUT, Threads
+from batchload.execution.threads import CLOSE_TIMEOUT, EpochJobs, Threads
 from batchload.sampling.task import Task
 from batchload.sources.base import Source
 from batchload.steps.base import Runs, Step, run_steps
@@ -46,9 +46,10 @@ class Executor:
         self._worker: Runner = runners.on_kernel_thread
         self._pool: Pool | None = None
         self._trial: ThreadTrial | None = None  # while it is undecided
-        self._threads: weakref.WeakSet[Threads] = weakref.WeakSet()
-        self._single_thread_lock: threading.Lock = (
-            previous._single_thread_lock if previous else threading.Lock()
+        self._threads: Threads | None = previous._threads if previous else None
+        # Also those that were replaced, but that an open epoch still has.
+        self._all_threads: weakref.WeakSet[Threads] = (
+            previous._all_threads if previous else weakref.WeakSet()
         )
         self._has_started = self._is_automatic = False
         self._was_slow = True
@@ -102,40 +103,33 @@ class Executor:
             batch.runner = self._caller
             run_steps(self._rest, batch)
 
-    def start_threads(self) -> Threads:
+    def start_jobs(self) -> EpochJobs:
+        """For one epoch, whose batches get the modes that the calling thread has now."""
         steps, runner, skips = self._ahead, self._pool or self._worker, self._settings.skips
         starts_alone = runner is runners.on_pool_thread and not self._has_started
         self._has_started = True
-        is_single = runner is runners.on_pool_thread and self.thread_count == 1
-        single_thread_lock = self._single_thread_lock
         modes, float_errors, native = Modes.current(), np.geterr(), self._native
+        context = contextvars.copy_context()  # as a forked worker would inherit it
 
         def load(task: Task) -> Batch:
+            modes.adopt()
+            np.seterr(**float_errors)
             batch = Batch(task, (), runner, skips)
             return batch if native and native(batch) else run_steps(steps, batch)
 
-        def load_alone(task: Task) -> Batch:
-            with (
-                single_thread_lock
-            ):  # the thread of a dropped epoch may still be in the user's code
-                return load(task)
-
-        def set_up() -> None:
-            modes.adopt()
-            np.seterr(**float_errors)
-
-        threads = Threads(
-            self.thread_count,
-            load_alone if is_single else load,
-            set_up,
+        threads = self._threads
+        if threads is None or not threads.are_running or threads.count != self.thread_count:
+            threads = self._threads = Threads(self.thread_count)
+            self._all_threads.add(threads)
+        return EpochJobs(
+            threads,
+            lambda task: context.copy().run(load, task),
             starts_alone and any(step.runs is Runs.IN_WORKER for step in steps),
         )
-        self._threads.add(threads)
-        return threads
 
     def abandon_stuck_thread(self) -> None:
         """Later epochs are not to wait for a thread that is stuck."""
-        self._single_thread_lock = threading.Lock()
+        self._threads = None
 
     def describe(self) -> str:
         threads = counted(self.thread_count, "thread")
@@ -151,9 +145,10 @@ class Executor:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
-        # Also those of epochs that were dropped: they hold files, which Windows cannot delete.
+        # They may hold files, which Windows cannot delete.
         deadline = time.monotonic() + CLOSE_TIMEOUT
-        for threads in list(self._threads):
+        for threads in list(self._all_threads):
+            threads.stop()
             threads.join(deadline)
 
     def _use_pool(self, users_code: list[Step], pool: Pool | None) -> None:

@@ -10,7 +10,7 @@ import weakref
 from typing import Iterator
 
 from batchload.execution.executor import Executor
-from batchload.execution.threads import CLOSE_TIMEOUT, Job, Threads
+from batchload.execution.threads import CLOSE_TIMEOUT, EpochJobs, Job
 from batchload.sampling.task import Task
 from batchload.steps.batch import Batch
 
@@ -26,7 +26,7 @@ class Feed:
         # What has been read ahead: tasks while they run inline, and jobs once there are threads.
         self._waiting: collections.deque[Task] = collections.deque()
         self._jobs: collections.deque[Job] = collections.deque()
-        self._threads: Threads | None = None
+        self._on_threads: EpochJobs | None = None
         self._awaited: Job | None = None
         self._is_stopped = False
         self.ready = 0  # the batches that were finished and waiting when the last one was taken
@@ -73,28 +73,28 @@ class Feed:
         self._waiting, self._jobs = collections.deque(), collections.deque()
         if (job := self._awaited) is not None:
             job.finish()
-        if self._threads is not None:
-            self._threads.stop()
+        if self._on_threads is not None:
+            self._on_threads.stop()
 
     def join(self) -> None:
-        if self._threads is not None:
-            self._threads.join(time.monotonic() + CLOSE_TIMEOUT)
+        if self._on_threads is not None:
+            self._on_threads.join(time.monotonic() + CLOSE_TIMEOUT)
 
     def _fill(self, depth: int) -> None:
         waiting, jobs = self._waiting, self._jobs
-        if self._threads is None and self._executor.wants_threads:
-            self._threads = self._executor.start_threads()
-            weakref.finalize(self, self._threads.stop)
+        if self._on_threads is None and self._executor.wants_threads:
+            self._on_threads = self._executor.start_jobs()
+            weakref.finalize(self, self._on_threads.stop)
             while waiting:
-                jobs.append(_submitted(waiting.popleft(), self._threads))
+                jobs.append(_submitted(waiting.popleft(), self._on_threads))
         while len(waiting) + len(jobs) < depth and (task := next(self._tasks, None)) is not None:
-            if self._threads is None:
+            if self._on_threads is None:
                 waiting.append(task)
             else:
-                jobs.append(_submitted(task, self._threads))
+                jobs.append(_submitted(task, self._on_threads))
 
 
-def _submitted(task: Task, threads: Threads) -> Job:
+def _submitted(task: Task, on_threads: EpochJobs) -> Job:
     job = Job(task)
-    threads.submit(job)
+    on_threads.submit(job)
     return job

@@ -1,9 +1,9 @@
-"""The threads of one epoch."""
+"""A loader's threads, and the jobs that each epoch gives them."""
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
+import functools
 import os
 import queue
 import sys
@@ -11,14 +11,16 @@ import threading
 import time
 import traceback
 import weakref
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 from batchload.bridge import patches
 from batchload.execution import fork_gate
 
 CLOSE_TIMEOUT = 2.0
 
-_running: weakref.WeakSet[Threads] = weakref.WeakSet()
+_all_jobs: weakref.WeakSet[EpochJobs] = weakref.WeakSet()
+_all_threads: weakref.WeakKeyDictionary[threading.Thread, Callable[[], None]]
+_all_threads = weakref.WeakKeyDictionary()  # each with what stops it
 _current = threading.local()
 
 
@@ -92,88 +94,126 @@ def in_turn() -> Iterator[None]:
 
 
 class Threads:
-    """Daemon threads, since one that is stuck in the user's code must not keep Python from exiting.
+    """They serve every epoch, since MXNet never frees 5 MB for each thread that has called it.
 
-    With `starts_alone`, the first job ends before any other begins: the first call of a hybridized
-    Block crashes if several threads make it.
+    They end when they are stopped or dropped. They are daemons, since one that is stuck in the
+    user's code must not keep Python from exiting.
     """
 
-    def __init__(
-        self, count: int, work: Callable[[Any], Any], set_up: Callable[[], None], starts_alone: bool
-    ) -> None:
-        self._work, self._set_up = work, set_up
-        self._jobs: queue.SimpleQueue[tuple[Job, _Ticket] | None] = queue.SimpleQueue()
-        self._last_turn: _Ticket | None = None
-        self._is_stopped = False
-        self._may_join = threading.Event()
-        if not starts_alone:
-            self._may_join.set()
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._owner = os.getpid()
+        self._is_stopped = threading.Event()
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.stop = functools.partial(_stop, self._calls, count, self._is_stopped)
         self._threads = [
             threading.Thread(
-                target=contextvars.copy_context().run,  # as a forked worker would inherit them
-                args=(self._serve, number),
-                name=f"batchload thread {number}",
-                daemon=True,
+                target=_serve, args=(self._calls,), name=f"batchload thread {number}", daemon=True
             )
             for number in range(count)
         ]
-        _running.add(self)
+        weakref.finalize(self, self.stop).atexit = False
         try:
             for thread in self._threads:
+                _all_threads[thread] = self.stop
                 thread.start()
         except BaseException:  # such as Ctrl-C
             self.stop()
             raise
 
+    @property
+    def are_running(self) -> bool:
+        return self._owner == os.getpid() and not self._is_stopped.is_set()
+
+    def submit(self, call: Callable[[], None]) -> None:
+        self._calls.put(call)
+
+    def join(self, deadline: float) -> None:
+        _join(self._threads, deadline)
+
+
+class EpochJobs:
+    """Has `threads` do `work` for each job of one epoch.
+
+    With `starts_alone`, the first job ends before any other begins: the first call of a hybridized
+    Block crashes if several threads make it.
+    """
+
+    def __init__(self, threads: Threads, work: Callable[[Any], Any], starts_alone: bool) -> None:
+        self._threads, self._work = threads, work
+        self._last_turn: _Ticket | None = None
+        self._is_stopped = False
+        self._under_way: set[Job] = set()
+        self._owner = os.getpid()
+        self._may_follow = threading.Event()
+        if not starts_alone:
+            self._may_follow.set()
+        _all_jobs.add(self)
+
     def submit(self, job: Job) -> None:
+        is_first = self._last_turn is None
         self._last_turn = _Ticket(self._last_turn)
-        self._jobs.put((job, self._last_turn))
+        self._threads.submit(functools.partial(self._run, job, self._last_turn, is_first))
 
     def stop(self) -> None:
         """Drop the jobs that have not begun. The others end by themselves."""
         self._is_stopped = True
-        self._may_join.set()
-        for _ in self._threads:
-            self._jobs.put(None)
+        self._may_follow.set()
 
     def join(self, deadline: float) -> None:
-        for thread in self._threads:
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(max(deadline - time.monotonic(), 0))
+        """Wait for the jobs that other threads have begun."""
+        me = threading.get_ident()
+        while self._owner == os.getpid() and time.monotonic() < deadline:
+            if all(job.thread == me for job in self._under_way.copy()):
+                return
+            time.sleep(0.001)
 
-    def _serve(self, number: int) -> None:
-        if number:
-            self._may_join.wait()
-        self._set_up()
-        while self._run(self._jobs.get()):
-            if not self._may_join.is_set():
-                self._may_join.set()
-
-    def _run(self, entry: tuple[Job, _Ticket] | None) -> bool:
-        if entry is None:
-            return False
-        job, _current.turn = entry
-        job.thread = threading.get_ident()
+    def _run(self, job: Job, turn: _Ticket, is_first: bool) -> None:
+        if not is_first:
+            self._may_follow.wait()
+        job.thread, _current.turn = threading.get_ident(), turn
+        self._under_way.add(job)
         try:
             if self._is_stopped:
-                return False
+                return
             with fork_gate.busy():
                 job.result = self._work(job.argument)
         except BaseException as error:
             job.error = error
         finally:
-            _current.turn.pass_on()
+            turn.pass_on()
+            self._under_way.remove(job)
+            if is_first:
+                self._may_follow.set()
         job.finish()
-        return True
+
+
+def _serve(calls: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    for call in iter(calls.get, None):
+        call()
+        del call  # or an idle thread would keep its last batch, and its loader's threads
+
+
+def _stop(calls: queue.SimpleQueue[Any], count: int, is_stopped: threading.Event) -> None:
+    is_stopped.set()
+    for _ in range(count):
+        calls.put(None)
+
+
+def _join(threads: Iterable[threading.Thread], deadline: float) -> None:
+    for thread in threads:
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _finish() -> None:
     # A thread that is inside MXNet or a kernel while Python shuts down can crash the exit.
-    running, deadline = list(_running), time.monotonic() + CLOSE_TIMEOUT
-    for threads in running:
-        threads.stop()
-    for threads in running:
-        threads.join(deadline)
+    for jobs in list(_all_jobs):
+        jobs.stop()
+    threads = dict(_all_threads)
+    for stop in threads.values():
+        stop()
+    _join(threads, time.monotonic() + CLOSE_TIMEOUT)
 
 
 patches.at_exit(_finish)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Sequence, cast
 
 import numpy as np
 
-from batchload.bridge import arrays, profiler
+from batchload.bridge import arrays, heap, profiler
 from batchload.bridge.native import NativeApi, check_status, native_api, np_scope_reader, type_code
 from batchload.common.errors import InputError, RowProblem
 from batchload.fusion.program import Program
@@ -73,6 +73,7 @@ class _Binding:
     columns: trees.Tree  # empty ones, of the classes in which the steps would leave the fields
     length: int  # of the dataset
     most_rows: int  # that fit into one NDArray
+    row_bytes: int  # of the largest field
     table: _Table | None = None
 
 
@@ -129,6 +130,9 @@ class NativePlan:
             return False
         if status:
             check_status(status)
+        if len(positions) * binding.row_bytes >= heap.SMALLEST_BYTES:
+            for array, output in zip(made, binding.outputs):
+                heap.note_block(arrays.ready_address(array), len(rows) * output.layout["size"])
 
         for position, labels in binding.lists.items():
             try:
@@ -205,7 +209,10 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
 
     length, left = min(map(len, fields.values())), trees.map_columns(tree, empty_column)
     most_rows = arrays.MAX_ELEMENTS // max(math.prod(it.shape[1:].tolist()) for it in outputs)
-    return _Binding(guards, version, api, outputs, lists, is_tuple, left, length, most_rows)
+    row_bytes = max(output.layout["size"] for output in outputs)
+    return _Binding(
+        guards, version, api, outputs, lists, is_tuple, left, length, most_rows, row_bytes
+    )
 
 
 def _output(

@@ -76,8 +76,8 @@ def test_early_breaks_and_kept_batches_take_no_descriptors(load, method):
         numbers(light.opaque(lambda value: np.full(8, value)), count), method, batch_size=1
     )
     workers = workers_of(loader)
-    threads = threading.active_count()
     assert len(list(itertools.islice(loader, 20))) == 20
+    threads = threading.active_count()
     workers_of(loader)
     before = usage(*workers)
     kept = list(loader)
