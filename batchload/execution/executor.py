@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import multiprocessing
+import os
 import time
 import warnings
 import weakref
@@ -28,7 +30,8 @@ from batchload.steps.batch import Batch, Runner
 class Executor:
     """Runs the `ahead` steps inline or on threads, and the `rest` in the calling thread.
 
-    A thread that reaches the user's per-sample code passes the batch on to a worker process.
+    A thread that reaches the user's per-sample code passes the batch on to a worker process, or
+    back to the calling thread where the code is not worth a process.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Executor:
         self._caller: Runner | None = runners.seeded_caller if settings.is_seeded else None
         self._worker: Runner = runners.on_kernel_thread
         self._pool: Pool | None = None
+        self._in_caller: int | None = None  # which of the `ahead` steps threads leave to the caller
         self._trial: ThreadTrial | None = None  # while it is undecided
         self._threads: Threads | None = previous._threads if previous else None
         # Also those that were replaced, but that an open epoch still has.
@@ -63,6 +67,10 @@ class Executor:
             return
         if backend == "threads" or (backend == "auto" and settings.thread_pool and users_code):
             self._worker, self.thread_count = runners.on_pool_thread, workers
+        elif (light := _for_caller(users_code, settings)) is not None:
+            at = self._in_caller = ahead.index(users_code[0])
+            self._ahead = [*ahead[:at], light, *ahead[at + 1 :]]
+            self.thread_count = min(workers, usable_cores())
         elif users_code:
             self._use_pool(users_code, previous._pool if previous and previous.is_usable else None)
         else:
@@ -72,6 +80,11 @@ class Executor:
     @property
     def wants_threads(self) -> bool:
         return self.thread_count > 0 and self._trial is None
+
+    @property
+    def needs_caller(self) -> bool:
+        """Whether a batch takes two jobs, with `run_users_code` between them."""
+        return self._in_caller is not None
 
     @property
     def is_usable(self) -> bool:
@@ -85,7 +98,8 @@ class Executor:
 
     def load_here(self, task: Task) -> Batch:
         """The steps that may run ahead, in the calling thread."""
-        batch = Batch(task, (), self._pool or self._caller, self._settings.skips)
+        caller = self._caller if self._in_caller is None else runners.seeded_caller
+        batch = Batch(task, (), self._pool or caller, self._settings.skips)
         trial, native, start = self._trial, self._native, time.perf_counter()
         if native is None or not native(batch):
             run_steps(self._ahead, batch)
@@ -96,6 +110,13 @@ class Executor:
             self.thread_count *= do_threads_pay
             self._trial = None
         return batch
+
+    def run_users_code(self, batch: Batch) -> None:
+        """In the calling thread, with the seeds that a worker process would have."""
+        assert self._in_caller is not None
+        runner, batch.runner = batch.runner, runners.seeded_caller
+        run_steps([self._ahead[self._in_caller]], batch)
+        batch.runner = runner
 
     def finish(self, batch: Batch) -> None:
         """The steps that are bound to the calling thread."""
@@ -110,12 +131,16 @@ class Executor:
         self._has_started = True
         modes, float_errors, native = Modes.current(), np.geterr(), self._native
         context = contextvars.copy_context()  # as a forked worker would inherit it
+        at = len(steps) if self._in_caller is None else self._in_caller
+        before, after = steps[:at], steps[at + 1 :]
 
-        def load(task: Task) -> Batch:
+        def load(given: Task | Batch) -> Batch:
             modes.adopt()
             np.seterr(**float_errors)
-            batch = Batch(task, (), runner, skips)
-            return batch if native and native(batch) else run_steps(steps, batch)
+            if isinstance(given, Batch):
+                return run_steps(after, given)
+            batch = Batch(given, (), runner, skips)
+            return batch if native and native(batch) else run_steps(before, batch)
 
         threads = self._threads
         if threads is None or not threads.are_running or threads.count != self.thread_count:
@@ -123,7 +148,7 @@ class Executor:
             self._all_threads.add(threads)
         return EpochJobs(
             threads,
-            lambda task: context.copy().run(load, task),
+            lambda given: context.copy().run(load, given),
             starts_alone and any(step.runs is Runs.IN_WORKER for step in steps),
         )
 
@@ -135,6 +160,11 @@ class Executor:
         threads = counted(self.thread_count, "thread")
         if self._pool is not None:
             return self._pool.describe()
+        if self._in_caller is not None:
+            return (
+                f"per-sample Python in the calling thread, and its MXNet calls on {threads}, since "
+                'each spawned worker would load MXNet; for slow code, pass backend="processes"'
+            )
         if self._trial is not None:
             return f"inline, or on {threads} if a batch takes over {HAND_OFF_SECONDS * 1000:g} ms"
         if self.thread_count:
@@ -178,3 +208,11 @@ class Executor:
         self.thread_count = self._pool.size + 1
         # The pool times its workers itself; this only ends a wait for anything else.
         self.batch_timeout = 4 * settings.timeout + 120
+
+
+def _for_caller(users_code: list[Step], settings: Settings) -> Step | None:
+    """The user's step for the calling thread, if that spares workers that each load MXNet."""
+    asked = settings.start_method or multiprocessing.get_start_method(allow_none=True)
+    must_spawn = asked == "spawn" or not (asked or hasattr(os, "fork"))
+    is_open = settings.backend == "auto" and must_spawn and len(users_code) == 1
+    return users_code[0].for_caller() if is_open else None

@@ -57,6 +57,10 @@ class Step:
         """The user's per-sample code that this step runs for a batch that it cannot handle."""
         return ()
 
+    def for_caller(self) -> Step | None:
+        """This step for the calling thread, if it leaves its heavy work to the steps after it."""
+        return None
+
 
 class Deliver(Step):
     """Make what the user gets: Gluon's structure, filled with new MXNet arrays."""

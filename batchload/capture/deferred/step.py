@@ -87,6 +87,11 @@ class DeferredStep(SampleStep):
     def run(self, batch: Batch) -> None:
         patches.closing_scopes(self._record, batch)
 
+    def for_caller(self) -> Step | None:
+        from batchload.capture.deferred.in_caller import InCaller  # here, since it loads MXNet
+
+        return InCaller.of(self)
+
     def _record(self, batch: Batch) -> None:
         start = time.perf_counter()
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
