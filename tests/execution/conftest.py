@@ -31,9 +31,10 @@ def load(offspring):
     def make(dataset, method=METHODS[0], is_batched=False, **options):
         require(method)
         defaults = {"batch_size": 4, "num_workers": 2, "seed": 1}
-        loaders.append(DataLoader(dataset, start_method=method, **{**defaults, **options}))
-        assert loaders[-1].explain().batched == is_batched
-        return loaders[-1]
+        loader = DataLoader(dataset, start_method=method, **{**defaults, **options})
+        loaders.append(loader)
+        assert loader.explain().batched == is_batched
+        return loader
 
     yield make
     for loader in loaders:
