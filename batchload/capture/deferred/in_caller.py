@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from batchload.bridge import arrays, interception, operators
-from batchload.capture.deferred.columns import LazyColumn, Recording
+from batchload.capture.deferred.columns import DeferredBatch, LazyColumn
 from batchload.capture.survey import leaves_images_to_mxnet
 from batchload.graph.expr import Expr
 from batchload.steps import samples, trees
@@ -28,7 +28,7 @@ class InCaller(Step):
 
     def run(self, batch: Batch) -> None:
         self._step.run(batch)
-        assert isinstance(batch.data, Recording)
+        assert isinstance(batch.data, DeferredBatch)
         batch.data.data = trees.map_columns(batch.data.data, _detached)
 
 
