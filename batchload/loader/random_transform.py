@@ -13,6 +13,8 @@ from batchload.loader.data_loader import DataLoader
 class RandomTransformDataLoader(DataLoader):
     """Transforms the samples with one of `transform_fns`, drawn anew every `interval` batches."""
 
+    _choices: _Choices | None = None  # a pickle may hold the dataset and the sampler wrapped
+
     def __init__(
         self,
         transform_fns: Sequence[Callable[..., Any]],
@@ -26,12 +28,16 @@ class RandomTransformDataLoader(DataLoader):
         self._choices = _Choices(dataset, transform_fns)
         super().__init__(dataset, *args, **options)
 
-    def _dataset_to_load(self) -> _Choices:
+    def _dataset_to_load(self) -> Any:
+        if self._choices is None:
+            return self._dataset
         if not self._choices.is_for(self._dataset, self._transform_fns):
             self._choices = _Choices(self._dataset, self._transform_fns)
         return self._choices
 
-    def _batches_to_load(self) -> _Choosing:
+    def _batches_to_load(self) -> Any:
+        if self._choices is None:
+            return self._batch_sampler
         return _Choosing(self._batch_sampler, len(self._transform_fns), self._interval)
 
 

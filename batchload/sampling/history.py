@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import numbers
+import random
 import zlib
 from typing import Any, Callable, Iterator
 
@@ -18,6 +19,7 @@ from batchload.sampling import keys
 from batchload.sampling.sampler_rng import Seeded
 from batchload.sampling.streams import Pulled
 
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _DEPTH = 6
 _MARKED_LISTS = 256
 _MARKED_ENTRIES = 16
@@ -63,11 +65,20 @@ class History:
         self._passes = copy.deepcopy(summary["passes"])
         if self._mark() == summary["mark"]:
             return
+        attributes = getattr(sampler, "__dict__", {})
+        before = {
+            name: copy.deepcopy(value) if type(value) in _GENERATORS else value
+            for name, value in attributes.items()
+        }
         self.rewind()
         for run in summary["passes"]:
             for epoch in range(run["epoch"], run["epoch"] + run["count"]):
                 stream = Pulled(sampler, Seeded(keys.seeded_key(seed, epoch)), kept=0)
                 stream.reach(run["entries"], run["entries"])
+        if self._mark() != summary["mark"]:
+            # It goes by a counter or a generator of its own, which the user has restored.
+            attributes.update(before)
+            self.rewind()
 
     def start_over(self) -> None:
         self._passes = []

@@ -80,8 +80,13 @@ class GetItemsStep(Step):
 
     def _length_follows_indices(self, batch: Batch, indices: list[Any]) -> bool:
         """Ask for another number of samples: a list of fields keeps its length."""
-        others = indices[:1] if len(indices) > 1 else indices * 2
-        return len(call_on_batch(self.dataset.__getitems__, batch, others)) == len(others)
+        if len(indices) > 1:
+            return len(call_on_batch(self.dataset.__getitems__, batch, indices[:1])) == 1
+        try:  # a store may refuse a repeated index, as HDF5 does, or give its sample once
+            twice = self.dataset.__getitems__(indices * 2)
+        except Exception:
+            return True
+        return list(map(_row_count, twice)) != [2]
 
     def _column(self, value: Any) -> Column:
         if isinstance(value, list):

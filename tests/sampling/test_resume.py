@@ -275,6 +275,29 @@ def test_an_in_place_sampler_resumes_after_jumps_and_resumes_with_a_small_state(
     assert read(resumed(build(InPlace()), saved(other))) == read(loader)
 
 
+@pytest.mark.parametrize("restored", ["epoch", "rng"])
+def test_a_sampler_that_the_user_has_restored_is_not_moved_on(restored):
+    class Counting:
+        def __init__(self):
+            self.order, self.epoch, self.rng = list(range(12)), 0, random.Random(0)
+
+        def __iter__(self):
+            self.order.sort()
+            (self.rng if restored == "rng" else random.Random(self.epoch)).shuffle(self.order)
+            self.epoch += 1
+            return iter(self.order)
+
+    first, second = Counting(), Counting()
+    loader, other = (
+        batchload.DataLoader(stamped(12), 4, sampler=sampler, seed=0) for sampler in (first, second)
+    )
+    read(loader)
+    read(loader)
+    setattr(second, restored, copy.deepcopy(getattr(first, restored)))
+    resumed(other, saved(loader))
+    assert [read(other), read(other)] == [read(loader), read(loader)]
+
+
 def test_no_batch_is_skipped_under_module_fit():
     def build():
         rows = np.arange(12, dtype=np.float32)[:, None]

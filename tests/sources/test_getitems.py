@@ -98,3 +98,15 @@ def test_a_square_list_is_read_like_the_other_batches(as_fields, width):
     for batch in DataLoader(dataset, batch_sampler=[range(width), range(5)]):
         rows = np.stack([field.asnumpy() for field in batch], 1) if as_fields else batch.asnumpy()
         assert_same(rows, table[: len(rows)])
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_store_that_takes_each_index_once_gives_its_last_sample(refuses):
+    class Store(list):
+        def __getitems__(self, indices):
+            if refuses and len(set(indices)) < len(indices):
+                raise TypeError("indices must increase")
+            return [self[index] for index in sorted(set(indices))]
+
+    batches = DataLoader(Store(np.ones((3, 1, 4, 4))), 2)
+    assert [batch.shape for batch in batches] == [(2, 1, 4, 4), (1, 1, 4, 4)]
