@@ -76,6 +76,12 @@ class Pad(Batchify):
     num_shards : int
         Above 1, cut the batch into so many parts, pad each by itself, and return lists of arrays.
 
+    Notes
+    -----
+    An empty list takes its dtype and other axes from the rest of the batch. If all samples can be
+    empty, pass `dtype` and give them a full shape such as (0, 4). Outside NumPy mode such a batch
+    gets one place of padding.
+
     Examples
     --------
     >>> tokens, lengths = Pad(pad_val=-1, ret_length=True, round_to=4)([[7, 8, 9], [5]])

@@ -57,6 +57,12 @@ def check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None = None) -
     ValueError
         Names the step, the mistake and the fix.
 
+    Notes
+    -----
+    It cannot tell height from width, and may miss a shared draw beside a per-sample one, or a leak
+    in code with a private generator. A function that mixes several fields at random passes as a
+    MixUp. It reads the dataset in another thread, which a default SQLite connection refuses.
+
     Examples
     --------
     >>> import batchload

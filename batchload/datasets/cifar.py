@@ -35,6 +35,11 @@ class CIFAR10(vision.CIFAR10, files.LocalDataset):
     transform : callable, optional
         Takes a sample's image and label, and returns the new sample.
 
+    Notes
+    -----
+    A pickle that asks for more than arrays and plain data is refused. Damage raises `ValueError`,
+    except changed pixels in an uncompressed file, and a CIFAR-100 file cut between two records.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -43,6 +43,13 @@ class MNIST(vision.MNIST, files.LocalDataset):
     transform : callable, optional
         Takes a sample's image and label, and returns the new sample.
 
+    Notes
+    -----
+    An archive is a ``.tar``, ``.tar.gz`` or ``.zip``; torchvision's ``MNIST/raw/`` is found too.
+    Sizes come from the files, so KMNIST and EMNIST (transposed, as stored) work. Of several sets in
+    a folder, pass one's file as `root`. Damage raises `ValueError`, except changed pixels in an
+    uncompressed file, and a plain CSV file that is cut between two rows.
+
     Examples
     --------
     >>> import pathlib, struct, tempfile

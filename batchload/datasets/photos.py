@@ -51,6 +51,12 @@ class ImageFolderDataset(PhotoDataset, vision.ImageFolderDataset):
     items : list of (str, int)
         Each image's path and label.
 
+    Notes
+    -----
+    It reads JPEG, PNG, BMP, WebP, TIFF and PPM files as 8 bits without alpha, and refuses floats
+    and 32-bit integers. Pillow's ``LOAD_TRUNCATED_IMAGES`` has no effect. A JPEG loads if its whole
+    picture is there, with a warning if it has stray bytes in or after the picture.
+
     Examples
     --------
     >>> ImageFolderDataset("photos/train", apply_exif=True).synsets  # doctest: +SKIP
@@ -194,6 +200,19 @@ class ImageListDataset(PhotoDataset, Dataset):
         Each image's path and label.
     synsets : list of str
         The names of the classes. Empty if the labels are numbers.
+
+    Notes
+    -----
+    - Cells are separated by spaces, tabs, commas, semicolons or bars. Blank lines and ``#``
+      comments are skipped. The path's column is the one that names an image in the first 1,000
+      lines.
+    - Without a header, the labels are all other columns but an index in front of the path. With
+      one, they are ``label`` (or ``label1``, ``label2``, …), else ``class``, ``category`` or
+      ``target``, else the only other column that is no index.
+    - A single whole number stays exact below 2⁵³. Among several labels, one that float32 would
+      change is an error. Other numbers are rounded, with a warning if one changes by 0.01 or more.
+    - A blank cell, a label that names a file and several tags in one cell are errors. So is
+      whatever has two readings, such as ``1,234``; the message names the argument that settles it.
 
     Examples
     --------

@@ -54,6 +54,12 @@ class ImageTarDataset(PhotoDataset, Dataset):
     label_extension : str or None, default "cls"
         Which member is the label. With None, every label is -1.
 
+    Notes
+    -----
+    A sample's members need not be neighbours, and a name that comes again starts a new sample.
+    Other members, hidden files and WebDataset's metadata are ignored. A member may have up to 2
+    GiB. Compressed or damaged shards are an error, and URLs and pipes are not read.
+
     Examples
     --------
     >>> image, label = ImageTarDataset("train-{000000..000146}.tar")[0]  # doctest: +SKIP

@@ -1,4 +1,4 @@
-"""Stand-ins for the iterators in ``mx.io``."""
+"""Faster replacements for the iterators in ``mx.io``."""
 
 from batchload.io.record_iter import ImageRecordIter
 

@@ -58,6 +58,19 @@ class ImageRecordIter(mx.io.DataIter):
     errors : list of SampleError
         The records that the latest epoch skipped, each with an ``index`` and an ``error``.
 
+    Notes
+    -----
+    It lacks: folders, lists and URLs as the path; 4 channels; another `aug_seq`; and an
+    `inter_method` of 2, 4, 9 or 10 with rotation, shear, scale or an aspect ratio outside
+    `random_resized_crop`. Besides the differences that the manual lists:
+
+    - With `random_h`, `random_s` or `random_l`, under one value in 500 is rounded the other way.
+    - A batch larger than the file repeats records, and a partial ``.idx`` gives only its records.
+    - A list as `rotate_list` keeps its first angle, and a `mean_img` that is too small is an error.
+    - A random crop that is resized to its image's own size is right, unlike MXNet's.
+    - It uses up to 16 threads. Batches are on ``cpu(0)``, and pinned only if there is a GPU.
+    - JPEGs are turned by their EXIF orientation if the installed MXNet's iterator turns them.
+
     Examples
     --------
     >>> batches = ImageRecordIter(

@@ -50,7 +50,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
     cache : int or str, optional
         A RAM budget for decoded images: bytes, or text such as "4GB".
     seek_index : int or str
-        A RAM budget for the entry points that let a JPEG's crop be decoded alone.
+        A RAM budget for the index that lets later epochs decode only a JPEG's crop.
     on_error : {"raise", "skip"}
         "skip" leaves bad samples out and lists them in `errors`.
     max_errors : int
@@ -70,6 +70,15 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         Waiting times, throughput and the time of each stage.
     errors : list
         The samples that the latest epoch skipped, each with an ``index`` and an ``error``.
+
+    Notes
+    -----
+    A tuple of fields arrives as a list of arrays on ``cpu(0)``, a dict as a dict, and text as a
+    list. Every batch is new memory, yours to keep or change. In a budget, "GB" is a power of 1000
+    and "GiB" one of 1024. A loader can be pickled or copied, and the copy starts its own workers.
+
+    With a list as `ctx`, the first contexts get one sample more if a batch does not divide, and
+    contexts that would get none are left out. Lists of text are split by sample too.
 
     Examples
     --------
@@ -230,18 +239,33 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         return Explanation(plan.lines(), executor.describe())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`. Without this, epochs count up from 0."""
+        """Make the next pass epoch number `epoch`. Without this, epochs count up from 0.
+
+        Samples that ``last_batch="rollover"`` left over are dropped if this jumps to another epoch,
+        or if a seeded pass was not read to its end. The epoch of a loaded state keeps that state.
+        """
         epoch = LoaderArguments().whole("epoch", epoch, 0)
         if epoch != self.__schedule.next_epoch:
             self.clean()
         self.__schedule.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loader stands after the batches delivered so far, as a small JSON-safe dict."""
+        """Where the loader stands after the batches delivered so far, as a small JSON-safe dict.
+
+        You may read its "epoch" and "format_version", and add keys. The other keys are private.
+        Later releases will read it.
+        """
         return self.__schedule.save(self._batches_to_load(), _length(self._dataset))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on from where `state_dict` was called."""
+        """Make the next pass go on from where `state_dict` was called.
+
+        The backend, workers, ranks and `batch_size` may differ, and a loader without a seed takes
+        the state's. Another seed, dataset length or kind of order raises `ValueError`, as does a
+        damaged state. Your own sampler is run again up to the saved position, without loading
+        samples, and must repeat its order. Under a seed it does if it draws from ``np.random`` or
+        ``random``, or draws its whole order from MXNet at once. Restore any generator of its own.
+        """
         self.clean()
         self.__schedule.load(state, self._batches_to_load(), _length(self._dataset))
 
@@ -250,6 +274,10 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
 
         The names go to the fields in order. Give a list for several inputs or labels, and None as
         `label_name` for no label.
+
+        Fields become float32, except float16; integers that this would round are an error. A short
+        batch repeats its samples, and ``batch.pad`` counts the repeats. `state_dict` leaves out the
+        batch that ``fit`` has fetched ahead, so you can save it in ``batch_end_callback``.
         """
         return LoaderIter(self, Batching.of(self._batches_to_load()), data_name, label_name)
 

@@ -66,6 +66,20 @@ def transform_batch(
     layout : {"HWC", "CHW"}, optional
         Where the channels are, for images with so many that their shape does not tell.
 
+    Notes
+    -----
+    - Your functions, and all steps after them, run in the calling thread. A ``batchify_fn`` runs
+      after the last per-sample step and before the batch steps that follow, except those with
+      `boxes`, `instances` or `keypoints`: it gets their results, already padded.
+    - Box corners lie between pixels, so ``0, 0, W, H`` is the whole image. A keypoint is a pixel's
+      centre. After a rotation, a box is the smallest one around its visible part.
+    - A batch without boxes has one row of padding. Give empty samples a shape such as (0, 6) to fix
+      its columns; ``[]`` takes those of the latest batch, or else 5.
+    - With ``boxes=(1, 2), labels=(3, 4)``, each field of labels follows its own boxes. If the
+      counts differ, all follow the first. Coordinates are in the pixels of the first of `fields`.
+    - Without `layout`, a last axis of at most 4 means (H, W, C), and otherwise a first axis of 1 or
+      3 means (C, H, W). Failing that, an end axis that stands out holds the channels.
+
     Examples
     --------
     >>> import numpy as np

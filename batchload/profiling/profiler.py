@@ -29,6 +29,13 @@ class Profiler:
         End a step when the operators that read or write these have finished. By default it ends
         with ``waitall``, which also waits for any operators that a prefetcher has queued.
 
+    Notes
+    -----
+    The report's "start-up" is the first step of each epoch, and "steady state" is the rest. A job
+    is bound by data if it waits for half of the steady state, and partly bound from a tenth.
+    Workers that take cores from the network show as slower compute. Memory is bounded: percentiles
+    come from a sample of 2,048 calls, and names after the 500th are pooled.
+
     Examples
     --------
     >>> import time
@@ -50,12 +57,12 @@ class Profiler:
         return self._recorder.last
 
     def watch(self, batches: Iterable[Any], name: str = "train") -> Any:
-        """Return a stand-in for `batches` that times every loop over it.
+        """Return a wrapper of `batches` that times every loop over it.
 
         Parameters
         ----------
         batches : iterable
-            A loader, an ``mx.io.DataIter``, or anything else. The stand-in has its length and its
+            A loader, an ``mx.io.DataIter``, or anything else. The wrapper has its length and its
             attributes, so ``Module.fit`` and the estimator accept it too.
         name : str
             Loops of one name are added up, and others are reported apart.

@@ -29,7 +29,7 @@ class BucketSampler:
     last_batch : {"keep", "discard"}
         Whether an epoch may have one short batch. Shuffled, "discard" leaves out random samples.
     num_buckets : int
-        More buckets mean less padding, and less variety in who shares a batch.
+        More buckets mean less padding, and less variety in which samples share a batch.
 
     Examples
     --------

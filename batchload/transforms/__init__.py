@@ -1,6 +1,11 @@
 """Vision transforms that take whole batches, with a separate draw for each sample.
 
 They have the names, arguments and defaults of ``gluon.data.vision.transforms``.
+
+Called directly, one takes an image or a batch (four axes), as an NDArray, ``mx.np`` or NumPy array,
+returns the same kind, and draws from ``np.random``. Colour transforms take 1 or 3 channels in
+0..255. They, and all resizing but nearest, need uint8, float32 or float64. Resizing follows the
+OpenCV in MXNet's wheels, and `RandAugment`'s colours follow Pillow's within one level.
 """
 
 from batchload.sampling.draws import Draws
