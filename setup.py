@@ -13,8 +13,10 @@ from importlib import metadata
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
 
 HERE = Path(__file__).resolve().parent
+MINORS = range(8, 13)  # of Python 3
 BUILD_NAME = re.compile(r"mxnet[-_.](cu\d+(mkl)?|mkl|native)", re.IGNORECASE)
 
 
@@ -59,6 +61,20 @@ def version():
     return re.search(r'^__version__ = "(.+)"$', source, re.MULTILINE)[1]
 
 
+class BuildWithStartUpHook(build_py):
+    """Adds the two files with which `import mxnet` works before `import batchload`."""
+
+    def run(self):
+        super().run()
+        # An editable wheel takes nothing from the build folder.
+        is_editable = getattr(self, "editable_mode", False)
+        install = self.get_finalized_command("install")
+        folder = Path(install.install_lib if is_editable else self.build_lib)
+        self.copy_file("batchload/bridge/startup.py", str(folder / "_batchload_startup.py"))
+        line = "import _batchload_startup; _batchload_startup.watch()\n"
+        (folder / "batchload.pth").write_text(line, encoding="ascii")
+
+
 README = HERE / "README.md"
 
 setup(
@@ -71,23 +87,24 @@ setup(
     license_files=["LICENSE", "NOTICE"],
     classifiers=[
         "Operating System :: POSIX :: Linux",
-        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(8, 13)),
+        *(f"Programming Language :: Python :: 3.{minor}" for minor in MINORS),
         "Topic :: Scientific/Engineering :: Artificial Intelligence",
         "Typing :: Typed",
     ],
     packages=find_packages(include=["batchload", "batchload.*"]),
     package_data={"batchload": ["py.typed"], "batchload.cli": ["sample/*"]},
     entry_points={"console_scripts": ["batchload = batchload.cli.main:main"]},
+    cmdclass={"build_py": BuildWithStartUpHook},
     python_requires=">=3.8,<3.13",
+    # uv ignores that upper bound, and pip reads it late. Both check a wheel's tags first.
+    options={"bdist_wheel": {"python_tag": ".".join(f"cp3{minor}" for minor in MINORS)}},
     install_requires=[
         *([] if has_other_mxnet() else ['mxnet>=1.6; sys_platform != "win32"']),
         # MXNet's Windows wheels pin a NumPy too old for Numba, so they come with --no-deps.
         'requests; sys_platform == "win32"',
         'graphviz<0.9; sys_platform == "win32"',
-        # MXNet reads numpy.bool, which 1.24 removed. Python 3.12 has no NumPy that old.
-        'numpy>=1.22,<1.24; python_version < "3.12"',
-        'numpy>=1.26,<2; python_version >= "3.12"',
-        "numba>=0.58",
+        "numpy>=1.22,<2",  # MXNet does not import with NumPy 2
+        "numba>=0.58,<0.69",  # the kernels use its internals, so this stops at the newest tested
         "charset-normalizer>=3.3",  # the first that knows the Thai code page
         "cloudpickle>=2",
         "isal>=1.6",

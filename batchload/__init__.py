@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from batchload.bridge import patches
+from batchload.bridge import patches, startup
 
 if TYPE_CHECKING:
     from batchload import batchify, datasets, io, transforms
@@ -76,5 +76,6 @@ def _extend_gluon(mxnet: Any) -> None:
     patches.replace(dataset, "transform_batch", lambda _: _transform_batch)
 
 
+startup.watch()  # for a copy that pip did not install, or installed while Python was running
 patches.add_paths_for_old_pickles()
 patches.when_loaded("mxnet", _extend_gluon)

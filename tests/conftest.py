@@ -4,12 +4,14 @@ import random
 import hypothesis
 import pytest
 
-import batchload  # noqa: F401  (on Python 3.12 it has to come before MXNet)
+import batchload  # noqa: F401  (a checkout that is not installed has to come before MXNet)
 
 # isort: split
 import mxnet as mx
 import numpy as np
 
+# Without bytecode on disk, every interpreter that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["MPLBACKEND"] = "agg"  # or Tk's objects, once dropped, fail in some other test's thread
 hypothesis.settings.register_profile(
     "quick",

@@ -1,6 +1,7 @@
 """Every change that batchload makes to the user's process. docs/installing.md lists them.
 
-Other modules say what a replacement or a hook does; only this one puts it in place.
+Other modules say what a replacement or a hook does; only this one puts it in place. The
+exception is `startup.py`, which has to work before batchload is imported.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import importlib.util
+import importlib
 import os
 import sys
 import threading
@@ -16,7 +17,6 @@ import types
 from importlib.machinery import ModuleSpec
 from typing import Any, Callable, Iterator, Sequence
 
-from batchload.bridge.versions import version_tuple
 from batchload.common import compat, stored
 
 # Given what an attribute holds, returns what it is to hold instead.
@@ -244,7 +244,6 @@ class _CallingLoader:
 
 @contextlib.contextmanager
 def _importing_mxnet() -> Iterator[None]:
-    _prepare_import()
     _attach_leftovers()
     yield
     _attach_leftovers()  # now also to the subpackages that had failed
@@ -256,26 +255,6 @@ def _attach_leftovers() -> None:
         parent, _, child = name.rpartition(".")
         if name.startswith("mxnet.") and sys.modules.get(parent):
             vars(sys.modules[parent]).setdefault(child, module)
-
-
-def _prepare_import() -> None:
-    """Restore the names that MXNet reads while it is imported."""
-    import numpy as np
-
-    if "bool" not in vars(np):
-        # It has to stay: masked assignment in mx.np reads it much later.
-        vars(np)["bool"] = bool
-    if "distutils" not in sys.modules and importlib.util.find_spec("distutils") is None:
-        _provide_distutils_version()
-
-
-def _provide_distutils_version() -> None:
-    # MXNet only ever compares two versions, and tuples can do that.
-    package = importlib.util.module_from_spec(ModuleSpec("distutils", None, is_package=True))
-    module = importlib.util.module_from_spec(ModuleSpec("distutils.version", None))
-    vars(module).update(LooseVersion=version_tuple, StrictVersion=version_tuple)
-    vars(package).update(version=module)
-    sys.modules.update({"distutils": package, "distutils.version": module})
 
 
 _lock = ProcessLock()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import warnings
+
+from batchload.bridge.startup import version_tuple
 
 
 def warn_if_untested(version: str) -> None:
@@ -15,7 +16,3 @@ def untested_notice(version: str) -> str | None:
     if (1, 6) <= version_tuple(version) < (2,):
         return None
     return f"batchload is untested with MXNet {version}; it supports 1.6 to 1.9.1."
-
-
-def version_tuple(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", version)[:3])

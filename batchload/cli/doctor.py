@@ -23,6 +23,7 @@ from batchload.bridge import versions
 from batchload.common.limits import usable_cores
 
 _PACKAGES = ("numpy", "numba", "cloudpickle", "pillow", "psutil", "isal", "simplejpeg", "tqdm")
+_NUMPY = '"numpy<2"'
 _SHARED_MEMORY = "/dev/shm"
 _LITTLE_SHARED_MEMORY = 256 * 2**20
 _PROBE_SECONDS = 120
@@ -85,14 +86,13 @@ def _versions() -> Iterator[_Finding]:
         version = _installed(package)
         if package == "numpy" and version and versions.version_tuple(version) < (1, 22):
             fix = (  # as MXNet's Windows wheels leave it, if pip follows their pins
-                f"NumPy {version} is too old for Numba. "
-                f"Run: pip install --upgrade {_numpy_requirement()}"
+                f"NumPy {version} is too old for Numba. Run: pip install --upgrade {_NUMPY}"
             )
             yield _Finding(package, version, fix, is_fatal=True)
         elif version:
             yield _Finding(package, version)
         else:
-            requirement = _numpy_requirement() if package == "numpy" else package
+            requirement = _NUMPY if package == "numpy" else package
             fix = f"{package} is missing. Run: pip install {requirement}"
             yield _Finding(package, "not installed", fix, is_fatal=True)
 
@@ -102,10 +102,6 @@ def _installed(package: str) -> str:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return ""
-
-
-def _numpy_requirement() -> str:
-    return '"numpy<2"' if sys.version_info >= (3, 12) else '"numpy<1.24"'
 
 
 def _mxnet_builds() -> Iterator[_Finding]:
@@ -137,9 +133,10 @@ def _mxnet_import() -> Iterator[_Finding]:
     if not _probe("import mxnet").error:
         yield _Finding(topic, f"works, version {version}")
     else:
-        fix = "Import batchload before MXNet, which needs its help on Python 3.12."
-        if sys.version_info < (3, 12):
-            fix = f"{_numpy_fix()}, or always import batchload before MXNet."
+        fix = (
+            "Python did not run batchload's start-up file, batchload.pth. Install batchload with "
+            "a recent pip, or always import batchload before MXNet."
+        )
         yield _Finding(topic, f"works only after import batchload, version {version}", fix)
     if untested := versions.untested_notice(version):
         yield _Finding("MXNet version", "untested", untested)
@@ -157,8 +154,8 @@ def _import_fix(error: str) -> str:
         )
     if library := re.search(r"(lib[\w+.-]+): cannot open shared object", error):
         return _library_fix(library[1])
-    if versions.version_tuple(_installed("numpy")) >= (2,):
-        return _numpy_fix()
+    if versions.version_tuple(numpy := _installed("numpy")) >= (2,):
+        return f"NumPy {numpy} is too new for MXNet. Run: pip install {_NUMPY}"
     if "SIGILL" in error:
         return "This MXNet build needs instructions that the CPU lacks. Build MXNet from source."
     return 'MXNet does not import. For the traceback, run: python -c "import batchload, mxnet"'
@@ -167,12 +164,7 @@ def _import_fix(error: str) -> str:
 def _mxnet_command(build: str = "") -> str:
     if sys.platform == "win32":  # where its wheels pin a NumPy that is too old for Numba
         return f"pip install --no-deps {build or 'mxnet==1.7.0.post2'}"
-    return f"pip install {build or 'mxnet'} {_numpy_requirement()}"
-
-
-def _numpy_fix() -> str:
-    version = _installed("numpy")
-    return f"NumPy {version} is too new for MXNet. Run: pip install {_numpy_requirement()}"
+    return f"pip install {build or 'mxnet'} {_NUMPY}"
 
 
 def _library_fix(library: str) -> str:
@@ -220,7 +212,7 @@ def _kernel_cache() -> Iterator[_Finding]:
     topic = "kernel cache"
     folder, error = _probe(_FIND_CACHE)
     if error:
-        fix = f"Numba does not import. Run: pip install --upgrade numba {_numpy_requirement()}"
+        fix = f"Numba does not import. Run: pip install --upgrade numba {_NUMPY}"
         yield _Finding(topic, f"fails: {error}", fix, is_fatal=True)
     elif folder:
         count = len(list(pathlib.Path(folder).glob("*.nbc")))

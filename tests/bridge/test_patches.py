@@ -7,17 +7,16 @@ from batchload.bridge import patches
 from tests.helpers import ROOT, run_python
 
 CHANGES = """
-import sys, numpy as np
-vars(np).setdefault("bool", bool)
+import sys
 import batchload, mxnet as mx
-from batchload.bridge import patches
+from batchload.bridge import patches, startup
 
 def names():
     modules = [module for name, module in sys.modules.items() if name.split(".")[0] == "mxnet"]
     classes = [cls for module in modules for cls in vars(module).values() if isinstance(cls, type)]
     for owner in (mx.base._LIB, *modules, *classes):
         for name, value in list(vars(owner).items()):
-            if value is patches.version_tuple:  # which MXNet imports from our distutils.version
+            if value is startup.version_tuple:  # which MXNet imports from our distutils.version
                 continue
             code = getattr(getattr(value, "__func__", value), "__code__", None)
             if code and code.co_filename.startswith(batchload.__path__[0]):
@@ -49,9 +48,8 @@ def test_no_other_module_installs_a_hook():
         r"register_at_fork|import atexit|meta_path|sys\.modules\.update|setattr\((mx|lib)"
     )
     sources = (ROOT / "batchload").rglob("*.py")
-    assert [path.name for path in sources if hooks.search(path.read_text("utf-8"))] == [
-        "patches.py"
-    ]
+    names = {path.name for path in sources if hooks.search(path.read_text("utf-8"))}
+    assert names == {"patches.py", "startup.py"}
 
 
 @pytest.mark.parametrize(("first", "left"), [(0, "ab"), (1, "aa")])

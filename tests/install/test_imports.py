@@ -14,30 +14,28 @@ print(dataset[0].asnumpy().tolist())
 """
 
 
-def test_batchload_first_is_enough_without_distutils_and_numpy_bool():
-    code = """
+WITHOUT_OLD_NAMES = """
 import importlib.util, sys
-import batchload
-assert not {"mxnet", "numba"} & set(sys.modules)
-assert importlib.util.find_spec("mxnet")
-
+assert not {"mxnet", "numba", "numpy"} & set(sys.modules)
 import numpy
-vars(numpy).pop("bool", None)
-getattr(numpy, "__deprecated_attrs__", {}).pop("bool", None)
 find_spec = importlib.util.find_spec
 importlib.util.find_spec = lambda name, *a: None if name == "distutils" else find_spec(name, *a)
-sys.modules.pop("distutils", None)
+assert find_spec("mxnet") and "bool" not in vars(numpy) and "distutils" not in sys.modules
 
 import mxnet
+assert all(vars(numpy)[kind.__name__] is kind for kind in (bool, int, float, object))
 assert find_spec("distutils.version").loader is None
-assert not any(type(finder).__module__.startswith("batchload") for finder in sys.meta_path)
 """
-    assert run_python(code + USE_BOTH).stdout == "[2.0, 2.0]\n"
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="there batchload has to come first")
-def test_mxnet_first():
-    assert run_python("import mxnet, batchload" + USE_BOTH).stdout == "[2.0, 2.0]\n"
+def test_batchload_first_is_enough_without_the_start_up_file():
+    code = """
+import sys
+sys.meta_path[:] = [each for each in sys.meta_path if each.__module__ != "_batchload_startup"]
+import batchload
+"""
+    unhooked = "assert not any(type(each) is batchload.patches._Finder for each in sys.meta_path)"
+    assert run_python(code + WITHOUT_OLD_NAMES + unhooked + USE_BOTH).stdout == "[2.0, 2.0]\n"
 
 
 def test_a_failed_import_can_be_repeated(tmp_path, monkeypatch):

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import venv
 
+import mxnet as mx
 import pytest
 
 import batchload
 from tests.helpers import ROOT, WINDOWS, run_python
 from tests.install.fakes import add_distribution, add_package
+from tests.install.test_imports import USE_BOTH, WITHOUT_OLD_NAMES
 
 
 class Target:
@@ -86,8 +88,16 @@ def test_every_file_of_the_package_is_shipped(target):
 
     built = target.folder / "built"
     target.setup("build_py", "--build-lib", built)
-    assert [path.name for path in built.iterdir()] == ["batchload"]
+    assert sorted(os.listdir(built)) == ["_batchload_startup.py", "batchload", "batchload.pth"]
     assert files(built / "batchload") == files(ROOT / "batchload")
+
+
+def test_the_start_up_file_lets_mxnet_come_first(target):
+    target.setup("build_py", "--build-lib", target.site)
+    (target.site / "dependencies.pth").write_text(str(pathlib.Path(mx.__file__).parent.parent))
+    code = WITHOUT_OLD_NAMES + "assert 'batchload' not in sys.modules; import batchload" + USE_BOTH
+    output = subprocess.check_output([target.python, "-I", "-c", code], text=True)
+    assert output == "[2.0, 2.0]\n"
 
 
 def test_a_newer_python_is_refused_at_once():
