@@ -74,6 +74,14 @@ def library_of(value: object) -> ArrayLibrary | None:
     return _api().libraries.get(type(value)) if "mxnet" in sys.modules else None
 
 
+def library_for(cls: type) -> ArrayLibrary:
+    return _api().libraries[cls]
+
+
+def class_for(library: ArrayLibrary) -> type:
+    return _api().classes[library]
+
+
 def is_mxnet(value: object) -> bool:
     """Whether `value` is an MXNet array of any class, sparse ones included."""
     return "mxnet" in sys.modules and isinstance(value, _api().classes[ArrayLibrary.LEGACY])

@@ -12,6 +12,8 @@ import mxnet as mx
 from batchload.bridge import operators, patches
 
 NDArray = mx.nd.NDArray
+NumpyNDArray = mx.np.ndarray  # its subclass for NumPy mode
+ARRAY_CLASSES = frozenset({NDArray, NumpyNDArray})
 _register = mx.nd.register
 _transforms = mx.gluon.data.vision.transforms
 _library = mx.base._LIB
@@ -24,6 +26,7 @@ class Hooks(NamedTuple):
 
     operator: patches.Wrap
     array: patches.Wrap
+    numpy_array: patches.Wrap
     astype: patches.Wrap
     hybridized: patches.Wrap
     mode_switch: patches.Wrap
@@ -41,11 +44,12 @@ def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
     """Also takes short cuts through MXNet's own Python, which would now be most of the cost."""
     scope.replace(_register, "_imperative_invoke", hooks.operator)
     scope.replace(mx.nd.utils, "_array", hooks.array)
-    scope.replace(NDArray, "astype", hooks.astype)
+    scope.replace(mx.np, "array", hooks.numpy_array)
+    for cls in ARRAY_CLASSES:
+        scope.replace(cls, "astype", hooks.astype)
     # Not `forward`, by which other threads recognise stock Blocks meanwhile.
     scope.replace(mx.gluon.HybridBlock, "_call_cached_op", hooks.hybridized)
     scope.replace(_library, "MXAutogradSetIsRecording", hooks.mode_switch)
-    scope.replace(_library, "MXSetIsNumpyShape", hooks.mode_switch)
     scope.replace(_register, "_verify_all_legacy_ndarrays", _verify)
     scope.replace(mx.nd.utils, "spsp", _scipy)
     if makes_blocks:  # not otherwise, since Python has to tell every subclass
@@ -90,15 +94,13 @@ def blocks_named() -> int:
 def invoke(node: Node, inputs: list[Any]) -> Any:
     """Call its operator as the generated function would, so that the hooks see it."""
     keys, values = list(node.parameters), list(node.parameters.values())
-    return _register._imperative_invoke(
-        node.operator, inputs, keys, values, None, *operators.flags()
-    )
+    flags = type(inputs[0]) is NumpyNDArray, *operators.flags()[1:]
+    return _register._imperative_invoke(node.operator, inputs, keys, values, None, *flags)
 
 
 def is_ordinary_mode() -> bool:
-    """Whether arrays are made on cpu(0), by the legacy rules, and with no gradients."""
-    is_special = mx.util.is_np_shape() or mx.util.is_np_array() or mx.autograd.is_recording()
-    return not is_special and is_cpu(None)
+    """Whether arrays are made on cpu(0), and with no gradients."""
+    return not mx.autograd.is_recording() and is_cpu(None)
 
 
 def is_cpu(context: Any) -> bool:
@@ -108,6 +110,15 @@ def is_cpu(context: Any) -> bool:
 
 def _is_stock_class(cls: Any) -> bool:
     return isinstance(cls, type) and cls.__module__ == _transforms.__name__
+
+
+def result_class(block: Any) -> type:
+    """The class of the arrays that a hybridized Block returns."""
+    if block._cached_graph:
+        is_numpy = isinstance(block._cached_graph[1], mx.sym.numpy._Symbol)
+    else:
+        is_numpy = mx.util.is_np_array()
+    return NumpyNDArray if is_numpy else NDArray
 
 
 def graph_of(block: Any) -> list[Node] | None:

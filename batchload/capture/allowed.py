@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from batchload import transforms as T
+from batchload.bridge import patches
 from batchload.capture.rules.calls import Effect, Rule
 from batchload.capture.rules.table import RULES
 from batchload.steps.guards import Guards
@@ -68,7 +69,7 @@ def is_library(module: str) -> bool:
 def _rules() -> dict[int, Rule]:
     found = [(mx.image.imresize, "_cvimresize"), (mx.image.copyMakeBorder, "_cvcopyMakeBorder")]
     for module in (np, mx.nd, mx.np):
-        found += [(vars(module).get(name), name) for name in RULES]
+        found += [(patches.original(module, name), name) for name in RULES]
     for module in (mx.nd.image, mx.npx.image):
         found += [(function, f"_image_{name}") for name, function in vars(module).items()]
     rules = {

@@ -21,12 +21,15 @@ from batchload.steps.columns import Column, Delivered, Items, Rows
 
 LARGE_BYTES = 1 << 16  # a smaller array is copied in about the time that one operation on it takes
 _SLOW_BYTES = 1 << 20
+_MXNETS = (ArrayLibrary.LEGACY, ArrayLibrary.MX_NP)
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
 _SLOW_COPIES = (
     "batchload copies each sample of {:.0f} MB before your code gets it, so that no write can "
     "change the dataset. If your code only reads it, make the array read-only and it gets a view: "
     'array.flags.writeable = False, or mode="r" for a memory map'
 )
+
+MakeLazy = Callable[[Any, ArrayLibrary], Any]
 
 
 class Handout:
@@ -37,7 +40,7 @@ class Handout:
     """
 
     def __init__(
-        self, batch: Batch, check: Callable[[Any], Any], make_lazy: Callable[[Any], Any] | None
+        self, batch: Batch, check: Callable[[Any], Any], make_lazy: MakeLazy | None
     ) -> None:
         self.has_large_copies = False  # which a view in the code's result would keep in memory
         self._batch, self._check, self._make_lazy = batch, check, make_lazy
@@ -66,24 +69,19 @@ class Handout:
                 return map(self._own, map(column.array.__getitem__, column.indices.tolist()))
             sources = list(map(_read_only(column.array).__getitem__, column.indices.tolist()))
             self.has_large_copies = True
-        elif self._make_lazy and library is ArrayLibrary.LEGACY and _holds_host_arrays(column):
-            return map(self._make_lazy, _read_only(column.stacked()))
+        elif self._make_lazy and library in _MXNETS and _holds_host_arrays(column):
+            return map(self._make_lazy, _read_only(column.stacked()), itertools.repeat(library))
         else:
             return column.samples()
         return self._field(Items(sources, library))
 
     def _ndarray(self, row: int, source: Any, library: ArrayLibrary) -> Any:
-        is_lazy = self._make_lazy is not None and library is ArrayLibrary.LEGACY
         if not isinstance(source, (np.ndarray, np.generic)):
             try:
-                source = self._check(source) if is_lazy else source.decode()
+                source = self._check(source) if self._make_lazy else source.decode()
             except OSError as error:
                 return self._batch.fail(row, error, "decoding")
-        return (
-            self._make_lazy(source)
-            if self._make_lazy and is_lazy
-            else arrays.copy_in(source, library)
-        )
+        return (self._make_lazy or arrays.copy_in)(source, library)
 
     def _own(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
@@ -92,9 +90,8 @@ class Handout:
                 if array.nbytes >= _SLOW_BYTES:
                     warnings.warn(_SLOW_COPIES.format(array.nbytes / 1e6), stacklevel=1)
             return _copy(array)
-        is_legacy = arrays.library_of(array) is ArrayLibrary.LEGACY
-        if self._make_lazy and is_legacy and arrays.on_host(array):
-            return self._make_lazy(_copy(_read_only(arrays.view(array))))
+        if self._make_lazy and (library := arrays.library_of(array)) and arrays.on_host(array):
+            return self._make_lazy(_copy(_read_only(arrays.view(array))), library)
         return array.copy()
 
 

@@ -14,7 +14,7 @@ from batchload.execution.processes.messages import compact
 from batchload.graph.expr import Expr
 from batchload.steps import trees
 from batchload.steps.columns import Column
-from batchload.steps.samples import LARGE_BYTES
+from batchload.steps.samples import LARGE_BYTES, MakeLazy
 
 _MOST_SENT = 16  # times the size of the result, for a source that a worker sends to the loader
 
@@ -22,8 +22,8 @@ _MOST_SENT = 16  # times the size of the result, for a source that a worker send
 class LazyColumn(Column):
     """One field, as an expression for each sample."""
 
-    def __init__(self, exprs: list[Expr]) -> None:
-        self.exprs = exprs
+    def __init__(self, exprs: list[Expr], library: arrays.ArrayLibrary) -> None:
+        self.exprs, self.library = exprs, library
 
     def __reduce__(self) -> Any:
         """For the way from a worker to the loader."""
@@ -32,7 +32,8 @@ class LazyColumn(Column):
         forms = {(type(source), source.shape, source.dtype) for source in sources}
         if len(forms) == 1 and type(sources[0]) is np.ndarray and sources[0].nbytes < LARGE_BYTES:
             sources = np.array(sources)  # one array costs less to send than many
-        return _received, (sources, [it.operations for it in exprs], [it.type for it in exprs])
+        operations, types = [it.operations for it in exprs], [it.type for it in exprs]
+        return _received, (sources, operations, types, self.library)
 
 
 def _shrunk(expr: Expr) -> Expr:
@@ -40,8 +41,8 @@ def _shrunk(expr: Expr) -> Expr:
     return Expr(evaluate(expr), (), expr.type) if is_large else expr
 
 
-def _received(sources: Any, operations: Any, types: Any) -> LazyColumn:
-    return LazyColumn(list(map(Expr, sources, operations, types)))
+def _received(sources: Any, operations: Any, types: Any, library: Any) -> LazyColumn:
+    return LazyColumn(list(map(Expr, sources, operations, types)), library)
 
 
 class DeferredBatch(Column):
@@ -58,7 +59,7 @@ class DeferredBatch(Column):
 class Fields:
     """How a `DeferredStep` looks at the fields of samples, where none can be lazy."""
 
-    make_lazy: Callable[[Any], Any] | None = None
+    make_lazy: MakeLazy | None = None
     expr_of: Callable[[Any], Expr | None] | None = None
 
     def size(self, value: Any) -> int:

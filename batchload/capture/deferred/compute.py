@@ -11,6 +11,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
+from batchload.capture.deferred.columns import LazyColumn
 from batchload.capture.deferred.evaluate import evaluate
 from batchload.fusion import rules
 from batchload.graph import operations as op
@@ -57,16 +58,17 @@ class _Group(NamedTuple):
     operations: list[op.Operation]
 
 
-def computed(exprs: list[Expr], reader: PhotoReader, kernels_follow: bool) -> Column:
+def computed(column: LazyColumn, reader: PhotoReader, kernels_follow: bool) -> Column:
     """With `kernels_follow`, samples without operations are left for those to read or decode."""
+    exprs, library = column.exprs, column.library
     sources = [reader.cached(expr.source) for expr in exprs]
     if kernels_follow and not any(expr.operations for expr in exprs):
-        return _column(sources, reader, _LEGACY)
+        return _column(sources, reader, library)
     shapes, first = [expr.type.shape for expr in exprs], exprs[0].type
     target: Any = [None] * len(exprs)
-    result: Column = Items(target, _LEGACY)
+    result: Column = Items(target, library)
     if shapes.count(first.shape) == len(shapes):
-        array, target = arrays.empty((len(exprs), *first.shape), first.dtype, _LEGACY)
+        array, target = arrays.empty((len(exprs), *first.shape), first.dtype, library)
         result = Delivered(array)
     for rows in _alike(exprs):
         size = len(rows) * max(math.prod(sources[rows[0]].shape), math.prod(shapes[rows[0]]))

@@ -14,6 +14,7 @@ import numpy as np
 from batchload.capture.deferred.lazy import is_stored_alike
 from batchload.capture.rules.images import DTYPES
 from batchload.capture.rules.layout import listed, require
+from batchload.capture.rules.table import NUMPY_MODE_TWINS
 
 _LARGEST_FILLED = 1 << 15  # elements
 _UFUNCS: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
@@ -55,3 +56,5 @@ EAGER: dict[str, Callable[..., np.ndarray]] = {
         for form in ("broadcast", "elemwise")
     },
 }
+EAGER.update({name: EAGER[twin] for name, twin in NUMPY_MODE_TWINS.items() if twin in EAGER})
+EAGER["_npi_stack"] = EAGER["stack"]

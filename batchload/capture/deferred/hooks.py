@@ -16,7 +16,7 @@ import numpy as np
 
 from batchload.bridge import arrays, interception, operators
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.bridge.interception import NDArray
+from batchload.bridge.interception import ARRAY_CLASSES, NDArray, NumpyNDArray
 from batchload.capture.deferred import lazy, reading
 from batchload.capture.deferred.eager import EAGER
 from batchload.capture.deferred.evaluate import evaluate
@@ -57,7 +57,7 @@ def begin(session: Session, makes_blocks: bool) -> None:
         current.session, current.recording = outer
 
     session.scope.on_close(end)
-    hooks = interception.Hooks(_invoke, _array, _astype, _hybridized, _switching_mode)
+    hooks = interception.Hooks(_invoke, _array, _numpy_array, _astype, _hybridized, _switching_mode)
     interception.intercept(session.scope, hooks, makes_blocks)
     current.session = session
     current.recording = session if interception.is_ordinary_mode() else None
@@ -76,7 +76,8 @@ def _switching_mode(original: Callable[..., int]) -> Callable[..., int]:
 def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
     def invoke(operator: int, inputs: Any, keys: Any, values: Any, out: Any, *flags: Any) -> Any:
         session = current.recording
-        if session and True not in flags and (out is None or (inputs and out is inputs[0])):
+        cls, gives_list = NumpyNDArray if flags[0] else NDArray, any(flags[1:])
+        if session and not gives_list and (out is None or (inputs and out is inputs[0])):
             try:
                 if operator in _RULES:
                     return _recorded(session, operator, inputs, tuple(keys), values, out)
@@ -84,11 +85,11 @@ def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
                 pass
             if operator in _EAGER:
                 with contextlib.suppress(NoRule):
-                    return _computed(session, _EAGER[operator], inputs, keys, values, out)
+                    return _computed(session, _EAGER[operator], inputs, keys, values, out, cls)
         if operator in _READS and current.session and out is None:
             with contextlib.suppress(NoRule):
                 options = dict(zip(keys, map(str, values)))
-                return _READS[operator](current.session, inputs, options, any(flags))
+                return _READS[operator](current.session, inputs, options, cls)
         if out is not None:
             for target in out if isinstance(out, (list, tuple)) else [out]:
                 lazy.before_write(target)
@@ -103,7 +104,7 @@ def _recorded(
     """For an operator on one array, and perhaps a small second one."""
     if len(inputs) not in (1, 2):
         raise NoRule
-    handle = lazy.handle_of(inputs[0])
+    handle, cls = lazy.handle_of(inputs[0]), type(inputs[0])
     given = _real_type(inputs[0], out) if handle is None else handle.expr.type
     operand = _small_operand(session, inputs[1]) if len(inputs) == 2 else None
     try:
@@ -114,7 +115,7 @@ def _recorded(
     if handle is None and change and list(map(type, change.operations)) == [op.Crop]:
         crop = evaluate(Expr(arrays.view(inputs[0]), change.operations))
         require(crop.nbytes <= _LARGEST_COPIED)
-        return lazy.start(session, crop.copy())
+        return lazy.start(session, crop.copy(), cls)
     if handle is None:  # now, since a random operator must not draw and then go to MXNet
         require(math.prod(given.shape) * given.dtype.itemsize <= _LARGEST_COPIED)
     if change is None:
@@ -122,9 +123,9 @@ def _recorded(
     if handle is None:
         size, needed = math.prod(given.shape), math.prod(change.type.shape)
         require(size * given.dtype.itemsize <= _LARGEST_SHRUNK or 2 * needed > size)
-        return _started(session, arrays.view(inputs[0]).copy(), change)
+        return _started(session, arrays.view(inputs[0]).copy(), change, cls)
     if out is None:
-        return lazy.new(session, lazy.expr_after(handle, change))
+        return lazy.new(session, lazy.expr_after(handle, change), cls)
     is_alike = change.type.shape == given.shape and change.type.dtype == given.dtype
     require(is_alike and lazy.write(handle, lazy.expr_after(handle, change)))
     return out
@@ -132,14 +133,14 @@ def _recorded(
 
 def _real_type(array: Any, out: Any) -> ArrayType:
     """The type of a real array, if it is an image that could start an expression."""
-    require(out is None and type(array) is NDArray and len(shape := array.shape) == 3)
+    require(out is None and type(array) in ARRAY_CLASSES and len(shape := array.shape) == 3)
     dtype = np.dtype(array.dtype)
-    require(math.prod(shape) > 0 and dtype in images.DTYPES and interception.is_cpu(array.context))
+    require(math.prod(shape) > 0 and dtype in images.DTYPES and interception.is_cpu(array.ctx))
     return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
 
 
-def _started(session: Session, source: np.ndarray, change: Change) -> Any:
-    array = lazy.start(session, source)
+def _started(session: Session, source: np.ndarray, change: Change, cls: type) -> Any:
+    array = lazy.start(session, source, cls)
     handle: Any = lazy.handle_of(array)
     lazy.write(handle, lazy.expr_after(handle, change))
     return array
@@ -221,13 +222,19 @@ def _values(array: Any) -> np.ndarray:
     """Of a lazy array or an ordinary real one, to be read at once."""
     if (handle := lazy.handle_of(array)) is not None:
         return lazy.values_of(handle)
-    require(type(array) is NDArray and interception.is_cpu(array.context) and array.size)
+    require(type(array) in ARRAY_CLASSES and interception.is_cpu(array.ctx) and array.size)
     require(array.ndim and np.dtype(array.dtype) in images.DTYPES)
     return arrays.view(array)
 
 
 def _computed(
-    session: Session, function: Callable[..., Any], inputs: Any, keys: Any, values: Any, out: Any
+    session: Session,
+    function: Callable[..., Any],
+    inputs: Any,
+    keys: Any,
+    values: Any,
+    out: Any,
+    cls: type,
 ) -> Any:
     first = lazy.handle_of(inputs[0]) if inputs else None
     require(not inputs or (first is not None and len({array.dtype for array in inputs}) == 1))
@@ -237,7 +244,7 @@ def _computed(
     except (TypeError, ValueError, LookupError):
         raise NoRule from None
     if out is None or first is None:
-        return lazy.start(session, result)
+        return lazy.start(session, result, cls)
     require(result.shape == out.shape and lazy.write(first, lazy.expr_for(result)))
     return out
 
@@ -246,10 +253,10 @@ def _array(original: Callable[..., Any]) -> Callable[..., Any]:
     def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> Any:
         if (session := current.recording) and interception.is_cpu(ctx):
             try:
-                if isinstance(source_array, NDArray):
+                if type(source_array) is NDArray:
                     wanted = source_array.dtype if dtype is None else dtype
                     return _cast(session, source_array, wanted)
-                return _converted(session, source_array, dtype)
+                return _converted(session, source_array, dtype, NDArray)
             except NoRule:
                 pass
         return original(source_array, ctx, dtype)
@@ -257,7 +264,29 @@ def _array(original: Callable[..., Any]) -> Callable[..., Any]:
     return array
 
 
-def _converted(session: Session, source: Any, dtype: Any) -> Any:
+def _numpy_array(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
+        if (session := current.recording) and interception.is_cpu(ctx):
+            with contextlib.suppress(NoRule):
+                own = getattr(object, "dtype", None)
+                wanted = _default_dtype(original, own) if dtype is None else dtype
+                if type(object) is NumpyNDArray:
+                    return _cast(session, object, wanted)
+                return _converted(session, object, wanted, NumpyNDArray)
+        return original(object, dtype, ctx)
+
+    return array
+
+
+@functools.lru_cache(maxsize=32)
+def _default_dtype(array: Callable[..., Any], own: Any) -> Any:
+    """Versions of MXNet differ in whether `mx.np.array` keeps a NumPy array's dtype."""
+    require(own is None or own in images.DTYPES)
+    return None if own is None else array(np.zeros(1, own)).dtype
+
+
+def _converted(session: Session, source: Any, dtype: Any, cls: type) -> Any:
     is_array = type(source) is np.ndarray or hasattr(type(source), "__array_interface__")
     require(is_array or (type(source) in (list, tuple) and _holds_numbers(source)))
     try:
@@ -274,9 +303,9 @@ def _converted(session: Session, source: Any, dtype: Any) -> Any:
         raise NoRule from None
     require(values.ndim and values.size)
     if values.dtype == wanted:
-        return lazy.start(session, values)
+        return lazy.start(session, values, cls)
     given = ArrayType(ArrayLibrary.LEGACY, values.shape, values.dtype)
-    return _started(session, values, images.cast(given, wanted))
+    return _started(session, values, images.cast(given, wanted), cls)
 
 
 def _holds_numbers(values: Any) -> bool:
@@ -287,13 +316,14 @@ def _holds_numbers(values: Any) -> bool:
 
 
 def _astype(original: Callable[..., Any]) -> Callable[..., Any]:
-    def astype(self: Any, dtype: Any, copy: bool = True) -> Any:
-        if (session := current.recording) and (copy or np.dtype(dtype) != self.dtype):
+    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Any:
+        session = current.recording if not args and options.keys() <= {"copy"} else None
+        if session and (options.get("copy", True) or np.dtype(dtype) != self.dtype):
             try:
                 return _cast(session, self, dtype)
             except NoRule:
                 pass
-        return original(self, dtype, copy)
+        return original(self, dtype, *args, **options)
 
     return astype
 
@@ -314,8 +344,8 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
     """A Block's own Python has run once and must not again, so its graph is recorded instead."""
 
     def call(self: Any, *args: Any) -> Any:
-        is_single = len(args) == 1 and type(args[0]) is NDArray
-        if not (current.recording and is_single and interception.is_cpu(args[0].context)):
+        is_single = len(args) == 1 and type(args[0]) is interception.result_class(self)
+        if not (current.recording and is_single and interception.is_cpu(args[0].ctx)):
             return original(self, *args)
         if gluon_blocks.does_what_its_graph_does(self):
             return self.hybrid_forward(mx.nd, *args)

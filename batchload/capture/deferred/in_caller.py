@@ -35,7 +35,7 @@ class InCaller(Step):
 def _detached(column: Column) -> Column:
     """The code may fill the same array for the next batch before a thread has read this one."""
     if isinstance(column, LazyColumn):
-        return LazyColumn(list(map(_with_own_source, column.exprs)))
+        return LazyColumn(list(map(_with_own_source, column.exprs)), column.library)
     if isinstance(column, Items):
         return Items(list(samples.copies(column.values)), column.library)
     return column

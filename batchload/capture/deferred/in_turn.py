@@ -55,14 +55,14 @@ class InTurn:
             return self._function(image)
         is_exact = not op.is_approximate(change.operations, given)
         if handle is not None and current.recording and (is_exact or self._is_stock):
-            return lazy.new(current.recording, lazy.expr_after(handle, change))
+            return lazy.new(current.recording, lazy.expr_after(handle, change), type(image))
         values = arrays.view(image) if handle is None else lazy.values_of(handle)
         for operation in change.operations:
-            uses_mxnet = is_exact or (self._is_stock and given.library is ArrayLibrary.LEGACY)
+            uses_mxnet = is_exact or (self._is_stock and given.library is not ArrayLibrary.NUMPY)
             values = (
                 evaluate(Expr(values, (operation,))) if uses_mxnet else by_kernel(operation, values)
             )
-        return arrays.copy_as(values, given.library)
+        return arrays.copy_as(values, arrays.library_of(image) or given.library)
 
     def _recognise(self) -> None:
         watch(self._function, guards := Guards())

@@ -3,6 +3,8 @@
 Whatever MXNet does with an array, it first reads `array.handle`. While lazy arrays exist, that is a
 property which computes the values and fills the handle in. So a call that we do not know gets a
 real array, and no test of its class can differ.
+
+In NumPy mode the class is `mxnet.np.ndarray`. Expressions are the same for both classes.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.bridge.interception import HANDLE_SLOT, NDArray, is_cpu
+from batchload.bridge.interception import ARRAY_CLASSES, HANDLE_SLOT, NDArray, NumpyNDArray, is_cpu
 from batchload.capture.deferred.evaluate import evaluate, source_type
 from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules import layout
@@ -82,12 +84,12 @@ def _type_of(shape: tuple[int, ...], dtype: np.dtype) -> ArrayType:
     return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
 
 
-def start(session: Session, source: Any) -> Any:
+def start(session: Session, source: Any, cls: type) -> Any:
     """A lazy array of a NumPy array that nobody will change, or of an encoded image."""
     if session.new_bytes > _MOST_NEW_BYTES:
         _free_memory(session)
     session.new_bytes += own_bytes(source)
-    return new(session, expr_for(source))
+    return new(session, expr_for(source), cls)
 
 
 def own_bytes(source: Any) -> int:
@@ -95,14 +97,14 @@ def own_bytes(source: Any) -> int:
     return 0 if type(source) is np.ndarray and not source.flags.writeable else source.nbytes
 
 
-def new(session: Session, expr: Expr) -> Any:
+def new(session: Session, expr: Expr, cls: type) -> Any:
     if not session.has_lazy_arrays:
         _patch_ndarray(session)
     handle = LazyHandle()
     handle.expr, handle.has_dependents, handle.memory = expr, False, None
     handle.session = session
     session.handles.add(handle)
-    array = _blank(NDArray)
+    array: Any = _blank(cls)
     _set_handle(array, handle)
     array.writable = True
     if session.looks_up_lines:
@@ -172,7 +174,7 @@ def fill(handle: LazyHandle) -> None:
 def before_write(array: Any) -> None:
     """Make real whatever would still read this array, as a large sample reads its dataset."""
     session = current.session
-    if not (session and session.reads_dataset and type(array) is NDArray):
+    if not (session and session.reads_dataset and type(array) in ARRAY_CLASSES):
         return
     if handle_of(array) is None and array.size and arrays.on_host(array):
         target = arrays.view(array)
@@ -206,38 +208,42 @@ def _free_memory(session: Session) -> None:
                 write(handle, Expr(np.array(evaluate(expr), order="C"), (), expr.type))
 
 
-# NDArray's own methods. Each gets a lazy array, and returns None to leave the call to MXNet.
+# NDArray's own methods. Each gets a lazy array's handle and class, and returns None to leave the
+# call to MXNet.
 
 
-def _copyto(session: Session, handle: LazyHandle, other: Any) -> Any:
-    return new(session, handle.expr) if other is not None and is_cpu(other) else None
+def _copyto(handle: LazyHandle, cls: type, other: Any) -> Any:
+    return new(handle.session, handle.expr, cls) if other is not None and is_cpu(other) else None
 
 
-def _reshape(
-    session: Session, handle: LazyHandle, *sizes: Any, shape: Any = None, **rest: Any
-) -> Any:
+def _as_other_class(handle: LazyHandle, cls: type) -> Any:
+    other = NDArray if cls is NumpyNDArray else NumpyNDArray
+    return _view(handle, other, Change((), handle.expr.type), 0)
+
+
+def _reshape(handle: LazyHandle, cls: type, *sizes: Any, shape: Any = None, **rest: Any) -> Any:
     sizes = sizes or (shape,)
     sizes = tuple(sizes[0]) if len(sizes) == 1 and type(sizes[0]) in (tuple, list) else sizes
-    return None if rest else _view(session, handle, layout.reshape(handle.expr.type, sizes), 0)
+    return None if rest else _view(handle, cls, layout.reshape(handle.expr.type, sizes), 0)
 
 
-def _getitem(session: Session, handle: LazyHandle, key: Any) -> Any:
+def _getitem(handle: LazyHandle, cls: type, key: Any) -> Any:
     if type(key) is slice and key.start is key.stop is None and key.step in (None, 1):
         return None  # the array itself
     change, first = layout.indexed(handle.expr.type, key)
     if first is None:
-        return new(session, expr_after(handle, change))
-    return _view(session, handle, change, first)
+        return new(handle.session, expr_after(handle, change), cls)
+    return _view(handle, cls, change, first)
 
 
-def _view(session: Session, handle: LazyHandle, change: Change, first: int) -> Any:
-    view = new(session, expr_after(handle, change))
+def _view(handle: LazyHandle, cls: type, change: Change, first: int) -> Any:
+    view = new(handle.session, expr_after(handle, change), cls)
     memory = _get_handle(view).memory = handle.memory = handle.memory or _SharedMemory(handle)
     memory.starts[_get_handle(view)] = memory.starts[handle] + first
     return view
 
 
-def _setitem(session: Session, handle: LazyHandle, key: Any, value: Any) -> Any:
+def _setitem(handle: LazyHandle, cls: type, key: Any, value: Any) -> Any:
     """A number that is written into a small array, such as a label."""
     given = handle.expr.type
     if not isinstance(value, mx.base.numeric_types) or math.prod(given.shape) > _LARGEST_REWRITTEN:
@@ -262,7 +268,7 @@ def _method(answer: Callable[..., Any]) -> Callable[[Any], Any]:
             handle, result = _get_handle(self), None
             if type(handle) is LazyHandle and handle.expr and handle.session is current.recording:
                 try:
-                    result = answer(handle.session, handle, *args, **kwargs)
+                    result = answer(handle, type(self), *args, **kwargs)
                 except NoRule:
                     result = None
             if result is None:
@@ -340,6 +346,13 @@ _ATTRIBUTES = {
     "reshape": _method(_reshape),
     "__getitem__": _method(_getitem),
     "__setitem__": _method(_setitem),
+    "as_np_ndarray": _method(_as_other_class),
+}
+# Those that the class of NumPy mode does not inherit.
+_NUMPY_MODE_ATTRIBUTES = {
+    "ctx": _ATTRIBUTES["context"],
+    "as_nd_ndarray": _method(_as_other_class),
+    **{name: _ATTRIBUTES[name] for name in ("copyto", "__getitem__", "__setitem__")},
 }
 
 
@@ -359,5 +372,7 @@ def _patch_ndarray(session: Session) -> None:
 
     for name, wrap in _ATTRIBUTES.items():
         session.scope.replace(NDArray, name, wrap)
+    for name, wrap in _NUMPY_MODE_ATTRIBUTES.items():
+        session.scope.replace(NumpyNDArray, name, wrap)
     session.scope.on_close(fill_all)
     session.has_lazy_arrays = True

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from batchload.bridge import arrays
-from batchload.bridge.interception import NDArray
+from batchload.bridge.interception import ARRAY_CLASSES
 from batchload.capture.deferred import lazy
 from batchload.capture.deferred.columns import Fields, LazyColumn
 from batchload.capture.deferred.session import Session, current
@@ -23,7 +23,7 @@ class LazyFields(Fields):
         self.make_lazy = functools.partial(_sample, session) if current.recording else None
 
     def size(self, value: Any) -> int:
-        expr = lazy.expr_of(value) if type(value) is NDArray else None
+        expr = lazy.expr_of(value) if type(value) in ARRAY_CLASSES else None
         return lazy.own_bytes(expr.source) if expr and not expr.operations else super().size(value)
 
     def recorded(self, tree: trees.Tree) -> trees.Tree:
@@ -34,19 +34,20 @@ class LazyFields(Fields):
         if not isinstance(fields, Items):
             return trees.map_columns(fields, self.recorded)
         values = fields.values
-        exprs: Any = list(map(lazy.expr_of, values)) if set(map(type, values)) == {NDArray} else ()
+        cls, *others = set(map(type, values))
+        exprs: Any = list(map(lazy.expr_of, values)) if cls in ARRAY_CLASSES and not others else ()
         if not any(exprs):
             return tree
         for row in [row for row, expr in enumerate(exprs) if expr is None]:
-            if not (arrays.on_host(values[row]) and values[row].size):
+            if not (arrays.on_host(values[row]) and values[row].size and values[row].ndim):
                 return tree
-            exprs[row] = lazy.expr_for(arrays.view(values[row]))
+            exprs[row] = lazy.expr_for(arrays.view(values[row].as_nd_ndarray()))
         is_alike = len({(len(expr.type.shape), expr.type.dtype) for expr in exprs}) == 1
-        return LazyColumn(exprs) if is_alike else tree
+        return LazyColumn(exprs, arrays.library_for(cls)) if is_alike else tree
 
 
-def _sample(session: Session, source: Any) -> Any:
+def _sample(session: Session, source: Any, library: arrays.ArrayLibrary) -> Any:
     if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
-        return arrays.copy_in(source, arrays.ArrayLibrary.LEGACY)
+        return arrays.copy_in(source, library)
     session.reads_dataset |= source.nbytes >= LARGE_BYTES
-    return lazy.start(session, source)
+    return lazy.start(session, source, arrays.class_for(library))

@@ -25,7 +25,7 @@ class DamagedImage(DamagedFile, mx.base.MXNetError):
     """Code that was written for MXNet catches an `MXNetError`."""
 
 
-def imread(session: Session, inputs: Any, options: dict[str, str], is_numpy_op: bool) -> Any:
+def imread(session: Session, inputs: Any, options: dict[str, str], cls: type) -> Any:
     path = options.pop("filename", "")
     if not os.path.isfile(path):  # MXNet has its own error, and a pipe can be read only once
         raise NoRule
@@ -34,17 +34,17 @@ def imread(session: Session, inputs: Any, options: dict[str, str], is_numpy_op: 
             data = file.readall()
     except OSError:
         raise NoRule from None
-    return _image(session, data, path, options, is_numpy_op)
+    return _image(session, data, path, options, cls)
 
 
-def imdecode(session: Session, inputs: Any, options: dict[str, str], is_numpy_op: bool) -> Any:
+def imdecode(session: Session, inputs: Any, options: dict[str, str], cls: type) -> Any:
     layout.require(len(inputs) == 1 and inputs[0].dtype == np.uint8)
     handle = lazy.handle_of(inputs[0])
     values = arrays.view(inputs[0]) if handle is None else lazy.values_of(handle)
-    return _image(session, values.tobytes(), "an image for imdecode", options, is_numpy_op)
+    return _image(session, values.tobytes(), "an image for imdecode", options, cls)
 
 
-def _image(session: Session, data: bytes, name: str, options: Any, is_numpy_op: bool) -> Any:
+def _image(session: Session, data: bytes, name: str, options: Any, cls: type) -> Any:
     flag, to_rgb = options.pop("flag", "1"), options.pop("to_rgb", "1")
     layout.require(not options and flag in ("0", "1") and to_rgb in ("0", "1", "False", "True"))
     try:
@@ -52,9 +52,9 @@ def _image(session: Session, data: bytes, name: str, options: Any, is_numpy_op: 
     except DamagedFile as error:
         raise with_origin(DamagedImage(str(error)), name) from None
     layout.require(source is not None)
-    if current.recording and not is_numpy_op:
-        image = lazy.start(session, source)
+    if current.recording:
+        image = lazy.start(session, source, cls)
     else:
-        library = arrays.ArrayLibrary.MX_NP if is_numpy_op else arrays.ArrayLibrary.LEGACY
-        image = arrays.copy_in(source if type(source) is np.ndarray else source.decode(), library)
+        pixels = source if type(source) is np.ndarray else source.decode()
+        image = arrays.copy_in(pixels, arrays.library_for(cls))
     return image[:, :, ::-1] if flag == "1" and to_rgb in ("0", "False") else image

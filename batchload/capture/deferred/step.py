@@ -8,7 +8,6 @@ import time
 from typing import Any, Sequence
 
 from batchload.bridge import operators, patches
-from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
 from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.report import DeferStats
@@ -62,10 +61,10 @@ class Compute(Step):
         if not isinstance(column, LazyColumn):
             return column
         if self.runs is Runs.IN_WORKER and not self.reader.is_in_loader:
-            return Items(list(map(evaluate, column.exprs)), ArrayLibrary.LEGACY)
+            return Items(list(map(evaluate, column.exprs)), column.library)
         from batchload.capture.deferred.compute import computed  # here, since it loads Numba
 
-        return computed(column.exprs, self.reader, is_first and self.tail is not None)
+        return computed(column, self.reader, is_first and self.tail is not None)
 
 
 class DeferredStep(SampleStep):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchload.bridge.modes import Modes
 from batchload.capture.rules.calls import Change, NoRule
 from batchload.graph import operations as op
 from batchload.graph.types import ArrayType
@@ -57,6 +58,11 @@ def reshape(given: ArrayType, shape: Any) -> Change:
     return Change.of(given) if after == given.shape else Change.of(given, op.Reshape(after))
 
 
+def numpy_reshape(given: ArrayType, newshape: Any, order: str = "C") -> Change:
+    require(order == "C" and 0 not in listed(newshape))  # here 0 is a size, and keeps none
+    return reshape(given, listed(newshape))
+
+
 def expand_dims(given: ArrayType, axis: int) -> Change:
     require(type(axis) is int)
     at = range(len(given.shape) + 1)[axis]
@@ -98,6 +104,7 @@ def indexed(given: ArrayType, key: Any) -> tuple[Change, int | None]:
     for span, size in zip(spans, shape):
         offset, last = offset * size + span[0], last * size + span[-1]
     kept = [at for at, part in enumerate(parts) if type(part) is slice]
+    require(kept or not Modes.current().np_shape)  # there, a single element has no axis
     after = tuple([len(spans[at]) for at in kept]) or (1,)
     steps = [span.step for span in spans]
     is_forward, is_image = steps.count(1) == len(steps), len(kept) == len(shape) in (2, 3)

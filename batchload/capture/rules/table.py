@@ -19,16 +19,18 @@ _PROBED = {
     Rule(Effect.POINTWISE): (
         "add sub mul pow neg subtract multiply power negative abs square sqrt exp log log1p clip "
         "maximum minimum _power_scalar _rpower_scalar _maximum_scalar _minimum_scalar "
-        "broadcast_power broadcast_maximum broadcast_minimum"
+        "broadcast_power broadcast_maximum broadcast_minimum _npi_power _npi_power_scalar "
+        "_npi_absolute _npi_square _npi_sqrt _npi_exp _npi_log _npi_log1p _np_copy"
     ),
     Rule(Effect.POINTWISE, rounds=True): (
-        "floor ceil rint round trunc mod _mod_scalar _rmod_scalar broadcast_mod"
+        "floor ceil rint round trunc mod _mod_scalar _rmod_scalar broadcast_mod _npi_floor "
+        "_npi_ceil _npi_rint _npi_around _npi_trunc _npi_mod_scalar"
     ),
-    Rule(Effect.DIVISION): "truediv divide true_divide _rdiv_scalar",
+    Rule(Effect.DIVISION): "truediv divide true_divide _rdiv_scalar _npi_rtrue_divide_scalar",
     Rule(Effect.DIVISION, rounds=True): "floordiv",
     Rule(Effect.LAYOUT): (
         "getitem T moveaxis swapaxes rollaxis reshape flatten Flatten ravel tile repeat flip "
-        "fliplr flipud rot90 broadcast_to"
+        "fliplr flipud rot90 broadcast_to _np_moveaxis _npi_rot90 _npi_broadcast_to"
     ),
     Rule(Effect.NONE): "zeros ones full arange eye dtype",
 }
@@ -69,4 +71,23 @@ RULES: dict[str, Rule] = {
         f"_image_random_{kind}": Rule(Effect.RANDOM, functools.partial(images.random_colour, kind))
         for kind in ("brightness", "contrast", "saturation", "hue")
     },
+    "_np_reshape": Rule(Effect.LAYOUT, layout.numpy_reshape),
 }
+
+# Most operators of NumPy mode are aliases of legacy ones. These are not, but wherever the legacy
+# operator's rule applies they do the same.
+NUMPY_MODE_TWINS = {
+    "_npi_add_scalar": "_plus_scalar",
+    "_npi_subtract_scalar": "_minus_scalar",
+    "_npi_rsubtract_scalar": "_rminus_scalar",
+    "_npi_multiply_scalar": "_mul_scalar",
+    "_npi_true_divide_scalar": "_div_scalar",
+    "_npi_add": "broadcast_add",
+    "_npi_subtract": "broadcast_sub",
+    "_npi_multiply": "broadcast_mul",
+    "_npi_true_divide": "broadcast_div",
+    "_np_transpose": "transpose",
+    "_np_squeeze": "squeeze",
+    "_npi_flip": "reverse",
+}
+RULES.update({name: RULES[twin] for name, twin in NUMPY_MODE_TWINS.items()})

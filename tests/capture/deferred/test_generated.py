@@ -127,23 +127,69 @@ STATEMENTS = [
     "x = nd.transpose(x, (0, 1))",
 ]
 
+_LEGACY_ONLY = "nd. MakeBorder Aug( asscalar context reshape((0 centred expand_dims".split()
+NUMPY_MODE_STATEMENTS = [
+    *(text for text in STATEMENTS if not any(word in text for word in _LEGACY_ONLY)),
+    "x = x / 255",
+    "x = x * 0.5",
+    "x = -x",
+    "x = 7 / (x + 1)",
+    "x = x - mean",
+    "x /= 3",
+    "x = x % 7 + abs(x) ** 2",
+    "x = mx.np.sqrt(floats(x).clip(0, 255)).round()",
+    "x = mx.np.maximum(x, 100)",
+    "x = x.astype('float32', order='C')",
+    "x = mx.np.array(x)",
+    "x = mx.np.array(x, dtype='float32')",
+    "x = mx.np.array(x.asnumpy().astype(random.choice(['uint8', 'float64', 'int32'])))",
+    "x = floats(x) - mx.np.array([0.5, 20, 3])",
+    "x = mx.np.flip(x, random.choice([0, 1, 2, None, (0, 1)]))",
+    "x = mx.np.moveaxis(x, 0, 1)",
+    "x = mx.np.rot90(x)",
+    "x = mx.np.stack([x, x])[1]",
+    "x = mx.np.concatenate([x, x[:, ::-1]], axis=1)",
+    "x = mx.np.expand_dims(x, 0).squeeze()",
+    "x = x.T.transpose(2, 1, 0).swapaxes(0, 1)",
+    "x = x.transpose(-2, 0, 2)",
+    "x = x.reshape(-1, 3).reshape(x.shape)",
+    "x = x.reshape(0, -1)",
+    "x = x[:, :, 0][:, :, None].repeat(3, 2)",
+    "x = numpy_centred(x)",
+    "x = image.copyMakeBorder(x.as_nd_ndarray(), 1, 2, 0, 3).as_np_ndarray()",
+    "y = x.as_nd_ndarray().as_np_ndarray()",
+    "x.as_nd_ndarray().__imul__(2)",
+    "log.append(x.as_nd_ndarray()[0, 0, 0].shape)",
+    "log.append(x[0, 0][0].item())",
+    "log.append((x.shape, x.dtype, x.ctx, len(y), x[0, 0, 0].shape, str(type(x[1:]))))",
+    "x = nd.flip(x, 1)",
+    "x = mx.np.array(x.as_nd_ndarray())",
+]
+
+
+class NumpyCentred(gluon.HybridBlock):
+    def hybrid_forward(self, F, x):
+        return F.np.swapaxes(127.5 - F.npx.cast(x, "float32"), 0, 1) / 128
+
 
 def dataset_for(program, log):
-    images, mean = random_images(6, 56, 64), nd.array([1, 2, 4])
+    library = mx.np if mx.util.is_np_array() else nd
+    images, mean = random_images(6, 56, 64), library.array([1, 2, 4])
     tail = G.Compose([G.ToTensor(), G.Normalize(0.5, (1, 2, 3))])
     names = {**globals(), **MODULES, "kind": nd.NDArray, "log": log, "mean": mean, "tail": tail}
     names["centred"] = hybridized(Centred())
+    names["numpy_centred"] = hybridized(NumpyCentred())
     compiled = [(compile(text, text, "exec"), chance) for text, chance in program]
 
     def sample(index):
         pixels = images[index].copy()
-        x = nd.array(pixels, dtype="uint8")
+        x = library.array(pixels, dtype="uint8")
         own = {**names, "x": x, "y": x * 1, "pixels": pixels}
         for code, chance in compiled:
             try:
                 if random.random() < chance:
                     exec(code, own)
-            except (mx.MXNetError, ValueError, IndexError) as error:
+            except (mx.MXNetError, ValueError, IndexError, TypeError) as error:
                 log.append(type(error))
         return own["x"].astype("float32"), own["y"], even(own["x"].astype("float32"))
 
@@ -154,9 +200,9 @@ def listed(batches):
     return [[list(field) for field in batch] for batch in batches]
 
 
-PROGRAMS = st.lists(
-    st.tuples(st.sampled_from(STATEMENTS), st.sampled_from([1, 1, 0.5])), min_size=4, max_size=12
-)
+def programs_of(statements):
+    chances = st.sampled_from([1, 1, 0.5])
+    return st.lists(st.tuples(st.sampled_from(statements), chances), min_size=4, max_size=12)
 
 
 def assert_like_gluon(program):
@@ -171,12 +217,17 @@ def assert_like_gluon(program):
 
 
 @pytest.mark.parametrize("first", ["pass", "x = floats(x)"])
-def test_each_statement(first):
-    for statement in STATEMENTS:
+def test_each_statement(either_mode, first):
+    for statement in NUMPY_MODE_STATEMENTS if either_mode == "np" else STATEMENTS:
         assert_like_gluon([(first, 1), (statement, 1)])
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, database=None)
-@given(PROGRAMS)
+@settings(max_examples=80)
+@given(programs_of(STATEMENTS))
 def test_programs(program):
+    assert_like_gluon(program)
+
+
+@given(programs_of(NUMPY_MODE_STATEMENTS))
+def test_programs_in_numpy_mode(np_mode, program):
     assert_like_gluon(program)

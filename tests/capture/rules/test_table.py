@@ -64,8 +64,33 @@ PURE = [
 ]
 
 
+PURE_IN_NUMPY_MODE = [
+    "255 - x",
+    "x * 3 + 1",
+    "x / 255",
+    "x % 7",
+    "(x.astype('float32') - mx.np.array(OFFSETS)) / mx.np.array(OFFSETS)",
+    "mx.np.sqrt(x.astype('float32'))",
+    "mx.np.flip(x, 1).T",
+    "mx.np.moveaxis(x, 2, 0)",
+    "x.reshape(-1, 3)",
+    "x[2:7, 1:5, ::-1]",
+    "image.imresize(x, 7, 5)",
+    "mx.npx.image.normalize(mx.npx.image.to_tensor(x), (0.1, 0.2, 0.3), 0.5)",
+]
+
+
 @pytest.mark.parametrize("text", PURE)
 def test_a_pure_call_is_both_traced_and_deferred(text):
+    assert_traced_and_deferred(text)
+
+
+@pytest.mark.parametrize("text", PURE_IN_NUMPY_MODE)
+def test_in_numpy_mode_too(np_mode, text):
+    assert_traced_and_deferred(text)
+
+
+def assert_traced_and_deferred(text):
     function, are_real = eval(f"lambda x: {text}"), []
 
     def opaque(x):
