@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from batchload.bridge import patches, startup
 
 if TYPE_CHECKING:
-    from batchload import batchify, datasets, io, transforms
+    from batchload import batchify, datasets, io, targets, transforms
     from batchload.checking.pipeline import check
     from batchload.checking.plotting import show
     from batchload.loader.data_loader import DataLoader
@@ -32,6 +32,7 @@ __all__ = [
     "install",
     "io",
     "show",
+    "targets",
     "transform_batch",
     "transforms",
     "uninstall",

@@ -56,7 +56,7 @@ METHOD = f"""\
 GluonCV's datasets; at 32 px, random pixels in memory. batchload has two workers and no cache. The
 loaders take turns for {PACE}, and the others are frozen between their rounds.
 
-- SSD is the recipe and the target function of `examples/train_ssd.py`, for 24,564 anchors, beside
+- SSD is the recipe of `examples/train_ssd.py` with `targets.SSD`, for 24,564 anchors, beside
   GluonCV's `SSDDefaultTrainTransform`. That preset draws one of five interpolations for each image,
   where all others here resize bilinearly, so batchload is measured both ways. albumentations has
   no IoU sampler, and gets a cheaper crop.
@@ -134,7 +134,7 @@ def datasets(workload: str, folder: pathlib.Path) -> dict[str, Any]:
     if workload == "ssd":
         return {OURS: photos.transform_batch(train_ssd.augmentation(voc.SSD_SIZE), boxes=1)}
     if workload == "ssd-targets":
-        encode = train_ssd.Targets(gluon_recipes.anchors())
+        encode = batchload.targets.SSD(gluon_recipes.anchors())
         return {
             name: photos.transform_batch(
                 train_ssd.augmentation(voc.SSD_SIZE, code), boxes=1

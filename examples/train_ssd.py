@@ -10,12 +10,12 @@ import argparse
 import time
 
 import batchload  # on Python 3.12 it has to come before MXNet
+from batchload import targets
 from batchload import transforms as T
 
 # isort: split
 import gluoncv
 import mxnet as mx
-import numba
 import numpy as np
 from mxnet import autograd, gluon
 
@@ -36,81 +36,6 @@ def augmentation(size, interpolation=1):
             T.Normalize(MEAN, STD),
         ]
     )
-
-
-class Targets:
-    """A batch function that gives what GluonCV's `SSDTargetGenerator` does, without mining.
-
-    That class takes padded batches too, but it sorts every pair of an anchor and a box.
-    """
-
-    def __init__(self, anchors):
-        centres, sides = np.split(anchors.asnumpy().reshape(-1, 4).T, 2)
-        self.anchors = np.ascontiguousarray(np.vstack([centres - sides / 2, centres + sides / 2]))
-
-    def __call__(self, images, boxes):
-        return (images, *encode(self.anchors, boxes.asnumpy()))
-
-
-@numba.njit(nogil=True, error_model="numpy")
-def encode(anchors, boxes):
-    """For each anchor: its box's class plus 1, or 0; and the offsets that lead to that box."""
-    classes = np.zeros((len(boxes), anchors.shape[1]), np.float32)
-    offsets = np.zeros((len(boxes), anchors.shape[1], 4), np.float32)
-    for sample in range(len(boxes)):
-        own = boxes[sample, : (boxes[sample, :, 4] >= 0).sum()]  # the rest is padding
-        matches = match(anchors, own)
-        for at in np.flatnonzero(matches >= 0):
-            box, anchor = own[matches[at]], anchors[:, at]
-            classes[sample, at] = box[4] + 1
-            for axis in range(2):
-                side = anchor[axis + 2] - anchor[axis]
-                shift = (box[axis] + box[axis + 2] - anchor[axis] - anchor[axis + 2]) / 2
-                offsets[sample, at, axis] = shift / side / 0.1
-                offsets[sample, at, axis + 2] = np.log((box[axis + 2] - box[axis]) / side) / 0.2
-    return classes, offsets
-
-
-@numba.njit(error_model="numpy")
-def match(anchors, boxes):
-    """Each box gets its best free anchor. Other anchors get their best box, if it fits well."""
-    count, zero = anchors.shape[1], np.float32(0)
-    lefts, tops, rights, bottoms = anchors[0], anchors[1], anchors[2], anchors[3]
-    overlaps, peaks = np.empty((len(boxes), count), np.float32), np.empty(len(boxes), np.float32)
-    best, matches = np.zeros(count, np.float32), np.full(count, -1, np.int32)
-    for number in range(len(boxes)):
-        row, (left, top, right, bottom) = overlaps[number], boxes[number, :4]
-        for at in range(count):
-            across = max(min(right, rights[at]) - max(left, lefts[at]), zero)
-            shared = across * max(min(bottom, bottoms[at]) - max(top, tops[at]), zero)
-            area = (rights[at] - lefts[at]) * (bottoms[at] - tops[at])
-            row[at] = shared / (area + (right - left) * (bottom - top) - shared)
-        peaks[number] = row[place_of_largest(row)]
-        enough = min(peaks[number], np.float32(0.5))
-        for at in range(count):
-            matches[at] = (
-                (number if row[at] >= enough else -1) if row[at] > best[at] else matches[at]
-            )
-            best[at] = max(best[at], row[at])
-    while len(boxes) and peaks.max() > 0:
-        number = peaks.argmax()
-        at = place_of_largest(overlaps[number])
-        if overlaps[number, at] < peaks[number]:  # another box has taken its best anchor
-            peaks[number] = overlaps[number, at]
-        else:
-            matches[at], peaks[number], overlaps[:, at] = number, 0, 0
-    return matches
-
-
-@numba.njit
-def place_of_largest(values):
-    """`argmax`, but vectorised: floats that are not negative are ordered as their bits are."""
-    bits, largest, at = values.view(np.int32), np.int32(0), 0
-    for each in range(len(bits)):
-        largest = max(largest, bits[each])
-    while bits[at] != largest:
-        at += 1
-    return at
 
 
 def shapes(count):
@@ -167,7 +92,8 @@ def main():
         anchors = net(mx.nd.zeros((1, 3, SIZE, SIZE)))[2]
     net.hybridize()
 
-    dataset = dataset.transform_batch(augmentation(SIZE), boxes=1).transform_batch(Targets(anchors))
+    dataset = dataset.transform_batch(augmentation(SIZE), boxes=1)
+    dataset = dataset.transform_batch(targets.SSD(anchors), boxes=1)
     loader = batchload.DataLoader(dataset, options.batch_size, shuffle=True, num_workers=2, seed=0)
     trainer = gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.002})
     multibox = gluoncv.loss.SSDMultiBoxLoss()

@@ -18,7 +18,7 @@ from batchload.common import compat
 VERSION = 1  # raise it when earlier releases would misread new pickles
 
 # Their public classes are stored by their public names, such as "transforms.Resize".
-_PUBLIC_PACKAGES = ("batchify", "datasets", "transforms")
+_PUBLIC_PACKAGES = ("batchify", "datasets", "targets", "transforms")
 # Where each other class is today, by its stored name. When one moves, change only the right side.
 _HOMES = {
     "BatchTransformDataset": "loader.dataset.BatchTransformDataset",

@@ -15,7 +15,7 @@ def runs_as_defined(transform: object) -> bool:
     """Whether calling `transform` does what it emits, and nothing that a subclass adds."""
     return isinstance(transform, Emitter) and all(
         getattr(getattr(type(transform), name), "__globals__", {}).get("__package__")
-        == "batchload.transforms"
+        in ("batchload.transforms", "batchload.targets")
         for name in ("__call__", "forward")
     )
 

@@ -2,7 +2,6 @@ import re
 import runpy
 import sys
 
-import mxnet as mx
 import numpy as np
 import pytest
 from PIL import Image
@@ -59,28 +58,11 @@ def test_simclrs_loss_falls(run_example):
     assert last < 0.95 * first
 
 
-def test_ssds_loss_falls_and_its_targets_are_gluoncvs(capsys, monkeypatch):
-    target = pytest.importorskip("gluoncv.model_zoo.ssd.target")
+def test_ssds_loss_falls(capsys, monkeypatch):
+    pytest.importorskip("gluoncv")
     from examples import train_ssd
 
     monkeypatch.setattr(sys, "argv", ["", "--samples", "96", "--epochs", "3", "--batch-size", "16"])
     train_ssd.main()
     first, _, last = losses(capsys.readouterr().out)
     assert last < 0.8 * first
-
-    rng = np.random.RandomState(0)
-    anchors = mx.nd.array(rng.uniform((0, 0, 8, 8), (96, 96, 60, 60), (1, 60, 4)))
-    corners = rng.uniform(0, 50, (20, 6, 2))
-    sides, classes = rng.uniform(4, 45, corners.shape), rng.randint(0, 9, (20, 6, 1))
-    boxes = np.concatenate([corners, corners + sides, classes], axis=2)
-    boxes[np.arange(6) >= np.arange(20)[:, None] % 7] = -1
-    boxes = mx.nd.array(boxes)
-    stock = target.SSDTargetGenerator(negative_mining_ratio=-1)
-    _, *targets = train_ssd.Targets(anchors)(None, boxes)
-    for row, count in enumerate(np.arange(20) % 7):
-        if not count:
-            assert not targets[0][row].any()
-            continue
-        own = boxes[row : row + 1, :count]
-        for ours, theirs in zip(targets, stock(anchors, None, own[:, :, :4], own[:, :, 4:])):
-            np.testing.assert_allclose(ours[row], theirs[0].asnumpy(), atol=1e-4)
