@@ -188,6 +188,12 @@ def wait(array: Any) -> None:
         api.check(status)
 
 
+def wait_to_write(array: Any) -> None:
+    """Also wait for the operators that read it."""
+    api = _api()
+    api.check(api.lib.MXNDArrayWaitToWrite(array.handle))
+
+
 def wait_for_all() -> None:
     _api().mx.nd.waitall()
 

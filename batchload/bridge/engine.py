@@ -31,13 +31,12 @@ def _batch_parts(batch: Any) -> Any:
 
 def wait_for_compute(models: Any) -> None:
     """Wait for all operators, or only for those that read or write the arrays of `models`."""
-    mxnet = sys.modules.get("mxnet")
-    if mxnet is None:
+    if "mxnet" not in sys.modules:
         return
     if models is None:
         arrays.wait_for_all()
     for array in arrays_of(models):
-        mxnet.base.check_call(mxnet.base._LIB.MXNDArrayWaitToWrite(array.handle))
+        arrays.wait_to_write(array)
 
 
 def arrays_of(model: Any) -> list[Any]:

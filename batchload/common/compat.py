@@ -29,7 +29,11 @@ MODULES = {"batchload.transforms.base": {"Unfit": "InputError"}}
 # By stored name: the attributes that old pickles lack, with the values that keep their behaviour.
 ADDED_ATTRIBUTES: dict[str | None, dict[str, Any]] = {
     "Cursor": {"history": None},
-    "DataLoader": {"_DataLoader__seek_index": 10**9, "_DataLoader__unexplained": 0},
+    "DataLoader": {
+        "_DataLoader__seek_index": 10**9,
+        "_DataLoader__unexplained": 0,
+        "_DataLoader__output": "mxnet",
+    },
     "Schedule": {"_history": None, "held": None},
     "Stats": {"_last": (0, ())},
     "batchify.Pad": {"_num_shards": 1},

@@ -33,7 +33,7 @@ class FieldPlan(NamedTuple):
     base: int = 0
     stride: int = 0
     handle: int = 0
-    # It goes to `target + i * size`, or `target + offsets[i]`. Given a shape, into a new NDArray.
+    # It goes to `target + i * size`, `target + offsets[i]`, or else a new NDArray of `shape`.
     target: int = 0
     size: int = 0
     offsets: int = 0
@@ -176,7 +176,7 @@ def _fill(table: Any, rows: Any, length: int, first: int, mxnet: Any, scratch: A
             if status:
                 return status
             base = view(answer, 1, np.int64)[0]
-        if field.shape:
+        if field.shape and not target:
             rank = np.int64(view(field.shape, 1, np.uint32)[0])
             shape = view(sizes, rank, np.uint32)
             copy_span(shape, 0, view(field.shape, rank, np.uint32), 0, rank)

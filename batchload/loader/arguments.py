@@ -8,6 +8,7 @@ from typing import Any
 from mxnet import Context
 from mxnet.gluon import data as gluon
 
+from batchload.bridge import export
 from batchload.common.arguments import Arguments
 from batchload.sampling.order import LAST_BATCH, Shard
 
@@ -36,6 +37,13 @@ class LoaderArguments(Arguments):
         holds = isinstance(value, (list, tuple)) and {type(each) for each in value} == {Context}
         self.require(holds, "ctx", value, "a context such as mx.gpu(0), or a list of them")
         return list(value)
+
+    def output(self, value: Any, ctx: Any) -> str:
+        if self.choice("output", value, ("mxnet", "numpy", "torch")) != "mxnet":
+            if ctx is not None:
+                raise ValueError(f"ctx places MXNet arrays; leave it out with output={value!r}")
+            export.converter(value)  # so that a missing PyTorch fails here
+        return value
 
     def batch_sampler(
         self,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
 import multiprocessing
 import os
 import time
 import weakref
 from typing import Any, Callable, Iterator
 
-from batchload.bridge import devices
+from batchload.bridge import devices, export
 from batchload.common.stored import set_state, stored
 from batchload.execution.executor import Executor
 from batchload.execution.settings import Settings
@@ -61,6 +62,10 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         Pad so that all ranks yield equally many batches. False gives each sample exactly once.
     ctx : Context or list of Context, optional
         Deliver each batch on that context, or each field as a list of slices over the contexts.
+    output : {"mxnet", "numpy", "torch"}
+        The type of a batch's arrays. NumPy arrays and PyTorch tensors are not copies; they are
+        writable, and outlive the loader. A sparse array becomes dense. Transforms and
+        `batchify_fn` get the same arrays whatever the output.
     progress : bool or str
         Show a bar for each epoch. Text becomes its title.
 
@@ -123,6 +128,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         shard: Any = None,
         even_shards: bool = True,
         ctx: Any = None,
+        output: str = "mxnet",
         progress: bool | str = False,
     ) -> None:
         if not hasattr(type(dataset), "__getitem__") and not hasattr(type(dataset), "__getitems__"):
@@ -173,6 +179,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         self.__max_errors = check.whole("max_errors", max_errors, 0)
         self.__substitutes = shard is not None and even_shards and self.__settings.skips
         self.__ctx = check.contexts(ctx)
+        self.__output = check.output(output, ctx)
         self.__progress = progress
         self.__prefetcher = os.getpid()
         self.__plan: Plan | None = None
@@ -346,21 +353,26 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             or not executor.is_usable
             or settings != self.__settings
         ):
-            executor = Executor(plan.ahead, plan.rest, settings, executor, plan.native)
+            native: Callable[..., bool] | None = plan.native
+            if native and self.__output != "mxnet" and not self._pin_memory:
+                native = functools.partial(native, in_numpy=True)
+            executor = Executor(plan.ahead, plan.rest, settings, executor, native)
         executor.expect(is_slow=plan.source.is_slow)
         self.__plan, self.__executor, self.__settings = plan, executor, settings
         return plan, executor
 
     def __begin(self) -> Epoch:
         plan, executor = self.__prepare()
+        is_mxnet = self.__output == "mxnet"
         delivery = Delivery(
             to_device=_device_copy(self._pin_device_id if self._pin_memory else None, self.__ctx),
             # The user's batch functions must see the parameters of the step that is about to run.
             copies_ahead=self.__ctx is not None and not plan.rest,
             max_errors=self.__max_errors,
             substitutes=self.__substitutes,
-            follows_default_context=not self._num_workers,  # as under Gluon
+            follows_default_context=is_mxnet and not self._num_workers,  # as under Gluon
             source_is_mxnet=plan.source.is_mxnet,
+            convert=None if is_mxnet else export.converter(self.__output),
         )
         epoch = Epoch(self.__schedule.begin(self._batches_to_load()), executor, delivery)
         self.__epochs.add(epoch)

@@ -27,6 +27,7 @@ class Delivery(NamedTuple):
     substitutes: bool  # whether a skipped sample's place must be filled
     follows_default_context: bool
     source_is_mxnet: bool
+    convert: Callable[[Any], Any] | None  # to NumPy's or PyTorch's arrays
 
 
 class Epoch:
@@ -42,7 +43,7 @@ class Epoch:
     def deliver(self, stats: Stats, errors: list[SampleError], asked: float) -> Iterator[Any]:
         """Yield the batches. `asked` is when the first was asked for."""
         cursor, feed, clock = self.order.cursor, self._feed, time.perf_counter
-        previous = asked
+        previous, convert = asked, self._delivery.convert
         if self._delivery.follows_default_context:
             self._context = devices.default_context()
         batches = self._batches()
@@ -53,7 +54,7 @@ class Epoch:
                 cursor.position = batch.task.cursor_after
                 count = len(batch.task.positions)
                 if count:
-                    result, now = [batch.result], clock()
+                    result, now = [convert(batch.result) if convert else batch.result], clock()
                     record(stats, now - asked, now - previous, count, feed.ready, batch.timings)
                     previous = now
                     # Keep no reference, so that a batch is freed as soon as the user drops it.

@@ -34,6 +34,11 @@ def _caveats(recorder: Recorder, loops: list[Loop]) -> Iterator[str]:
         yield f"One step in {recorder.every} was measured; totals are scaled up to all calls."
     if recorder.saw_mx_profiler:
         yield "Warning: mx.profiler was running, so these wall times include its overhead."
+    if compiling := sum(loop.compiling for loop in loops):
+        yield (
+            f"Compiling kernels, or loading them from disk, took {duration(compiling)}. That "
+            "happens once, so it is not counted as waiting for data."
+        )
     for loop in loops:
         if loop.backlog > max(_NOTABLE_BACKLOG, _NOTABLE_SHARE * loop.typical.compute.mean):
             yield (

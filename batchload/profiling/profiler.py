@@ -87,7 +87,7 @@ class Profiler:
         """Map "data", "compute" and each section to seconds, for one loop or for all.
 
         Start-up is included, and sections are a part of compute. With `every`, the measured steps
-        are scaled up to all steps.
+        are scaled up to all steps. Waiting for batchload's kernels to compile is left out.
         """
         loops = self._recorder.loops
         if loop is not None and loop not in loops:
@@ -99,7 +99,10 @@ class Profiler:
         return totals
 
     def report(self) -> str:
-        """Return a table for each loop, followed by what the figures mean and what to try."""
+        """Return a table for each loop, followed by what the figures mean and what to try.
+
+        The result is text. As the value of a notebook's cell, it displays as tables.
+        """
         return report.render(self._recorder)
 
     def as_dict(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any, Iterator
 
 from batchload.bridge import engine, profiler
+from batchload.kernels.compiling import seconds_compiling
 from batchload.loader.stats import Stats, last_batch
 from batchload.profiling.records import (
     COMPUTE,
@@ -84,6 +85,7 @@ class EpochTimer:
         self._is_computing = False
         self._step: StepTimes | None = None
         self._began = self._resumed = self._own = 0.0
+        self._compiled_before = 0.0
 
     def asking(self) -> None:
         """End the step under way, and start the wait for a batch."""
@@ -97,6 +99,7 @@ class EpochTimer:
             self._end_step(synchronises=is_measured or self.is_measured)
             self.phase, self.is_measured = loop.steady, is_measured
         self._lap()
+        self._compiled_before = seconds_compiling()
 
     def received(self, batch: Any) -> None:
         """End the wait, once the batch has been computed, and start a step."""
@@ -108,6 +111,7 @@ class EpochTimer:
             recorder.synchronise()
             self._note_backlog(perf_counter() - start)
         start, wall, seconds = self._lap()
+        seconds = self._without_compiling(seconds)
         self._is_computing = True
         if self.is_measured:
             recorder.last = self._step = StepTimes(
@@ -162,13 +166,21 @@ class EpochTimer:
             recorder.events.append(Event(loop.name, "", COMPUTE, start, wall))
 
     def _end_restart(self) -> None:
-        seconds = self._lap()[2]
+        seconds = self._without_compiling(self._lap()[2])
         self._recorder.synchronise()
         if self.is_measured:  # or else the engine held the compute of steps that were not
             queued = self._lap()[2]
             seconds += queued
             self._note_backlog(queued)
         self.loop.start_up.restarts.add(seconds)
+
+    def _without_compiling(self, wait: float) -> float:
+        """Count apart what a wait spent on compiling, which a later run will not repeat."""
+        compiling = min(seconds_compiling() - self._compiled_before, wait)
+        if compiling <= 0:
+            return wait
+        self.phase.compiling.add(compiling)
+        return wait - compiling
 
     def _note_backlog(self, seconds: float) -> None:
         """The loop had nothing queued, so whatever the engine still held was a prefetcher's."""

@@ -109,6 +109,7 @@ class Phase:
         self.data, self.compute = Tally(), Tally()
         self.sections = ByName(lambda _: Tally())
         self.restarts = Tally()  # `iter`, `reset`, and the call that finds the end
+        self.compiling = Tally()  # waits for kernels to compile, which are no part of `waited`
         self.nested = Tally()  # other watched loops, which are no part of `compute`
 
     @property
@@ -120,8 +121,8 @@ class Phase:
         return self.waited + self.compute.total
 
     def as_dict(self) -> dict[str, Any]:
-        whole = self.seconds + self.nested.total
-        names = (DATA, "restarts", COMPUTE, "nested")
+        whole = self.seconds + self.compiling.total + self.nested.total
+        names = (DATA, "restarts", "compiling", COMPUTE, "nested")
         figures = {name: getattr(self, name).as_dict(whole) for name in names}
         sections = {name: tally.as_dict(whole) for name, tally in list(self.sections.items())}
         return {**figures, "sections": sections}
@@ -151,6 +152,10 @@ class Loop:
     @property
     def seconds(self) -> float:
         return self.start_up.seconds + self.steady.seconds
+
+    @property
+    def compiling(self) -> float:
+        return self.start_up.compiling.total + self.steady.compiling.total
 
     @property
     def typical(self) -> Phase:

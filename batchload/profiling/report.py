@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any, Iterator, List
+from html import escape
+from typing import Any, Iterator, List, NamedTuple
 
 from batchload.common.text import counted, duration, plain, table
 from batchload.profiling.advice import conclusions
@@ -15,13 +16,43 @@ _WIDTH = 88
 _Row = List[str]
 
 
-def render(recorder: Recorder) -> str:
-    tables = [_table(loop) for loop in recorder.used_loops()]
-    paragraphs = [textwrap.fill(text, _WIDTH) for text in conclusions(recorder)]
-    return "\n\n".join([*tables, *paragraphs])
+class _Table(NamedTuple):
+    title: str
+    rows: list[_Row]
 
 
-def _table(loop: Loop) -> str:
+class Report(str):
+    """Text, which a notebook displays as tables."""
+
+    markup = ""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.markup
+
+
+def render(recorder: Recorder) -> Report:
+    tables, paragraphs = list(map(_table, recorder.used_loops())), conclusions(recorder)
+    blocks = ["\n".join([each.title, *table(each.rows)]) for each in tables]
+    report = Report("\n\n".join([*blocks, *(textwrap.fill(text, _WIDTH) for text in paragraphs)]))
+    body = [*map(_html_table, tables), *(f"<p>{escape(text)}</p>" for text in paragraphs)]
+    # The classes keep a notebook from typesetting a name with dollar signs as mathematics.
+    report.markup = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(body)}</div>'
+    return report
+
+
+def _html_table(content: _Table) -> str:
+    lines = []
+    for name, *figures in content.rows:
+        tag = "td" if name.startswith(" ") else "th"  # only headings are not indented
+        first = f'<{tag} style="text-align: left; white-space: pre">{escape(name)}</{tag}>'
+        lines.append(f"<tr>{first}{''.join(f'<{tag}>{each}</{tag}>' for each in figures)}</tr>")
+    return f"<table><caption>{escape(content.title)}</caption>{''.join(lines)}</table>"
+
+
+def _table(loop: Loop) -> _Table:
     figures, title = loop.as_dict(), plain(loop.name)
     rows = [["", "calls", "mean", "p95", "total", "share"]]
     if loop.name == OUTSIDE and not loop.steps:
@@ -37,11 +68,12 @@ def _table(loop: Loop) -> str:
         for heading, group in groups.items():
             if members := list(group):
                 rows += [[heading, *[""] * 5], *members]
-    return "\n".join([title, *table(rows)])
+    return _Table(title, rows)
 
 
 def _phase_rows(phase: dict[str, Any]) -> Iterator[_Row]:
     yield from _rows({DATA: phase[DATA], "data, between epochs": phase["restarts"]}, "  ")
+    yield from _rows({"compiling kernels": phase["compiling"]}, "  ")
     yield from _rows({COMPUTE: phase[COMPUTE]}, "  ")
     yield from _rows(phase["sections"], "    ")
     yield from _rows({"other watched loops": phase["nested"]}, "  ")

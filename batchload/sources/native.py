@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import threading
-from ctypes import c_void_p
+from ctypes import addressof, c_char, c_void_p
 from time import perf_counter
 from typing import Any, NamedTuple, Sequence, cast
 
@@ -48,6 +48,8 @@ class _Output(NamedTuple):
     kernels: KernelPass | None
     source: Rows
     shape: np.ndarray  # kept alive, since `layout` holds its address
+    row_shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class _Table(NamedTuple):
@@ -89,8 +91,8 @@ class NativePlan:
         self._source, self._step = source, step
         self._thread = _ThreadBinding()
 
-    def __call__(self, batch: Batch) -> bool:
-        """Make the batch's result, or return False.
+    def __call__(self, batch: Batch, in_numpy: bool = False) -> bool:
+        """Make the batch's result, or return False. `in_numpy` must be the same in every call.
 
         This is one long function because Python calls are most of what a small batch costs.
         """
@@ -119,18 +121,26 @@ class NativePlan:
         if len(scratch) < table.scratch_words:
             scratch = driver.scratch(table.scratch_words)
 
+        made: list[Any] = []
+        if in_numpy:  # which costs much less than making NDArrays and then views of them
+            targets = table.fields["target"]
+            for at, output in enumerate(binding.outputs):
+                made.append(np.empty((len(rows), *output.row_shape), output.dtype))
+                targets[at] = addressof(c_char.from_buffer(made[at]))
+
         read = perf_counter()
         status = driver.compiled()(
             table.fields, rows, binding.length, first, api.functions, scratch
         )
         filled = perf_counter()
-        handles = filter(None, scratch[: len(binding.outputs)].tolist())
-        made = list(map(api.array_class, map(c_void_p, handles)))
+        if not in_numpy:
+            handles = filter(None, scratch[: len(binding.outputs)].tolist())
+            made = list(map(api.array_class, map(c_void_p, handles)))
         if status == driver.OUT_OF_RANGE:
             return False
         if status:
             check_status(status)
-        if len(positions) * binding.row_bytes >= heap.SMALLEST_BYTES:
+        if not in_numpy and len(positions) * binding.row_bytes >= heap.SMALLEST_BYTES:
             for array, output in zip(made, binding.outputs):
                 heap.note_block(arrays.ready_address(array), len(rows) * output.layout["size"])
 
@@ -235,12 +245,13 @@ def _output(
         "size": math.prod(after.shape) * after.dtype.itemsize,
         "type_code": type_code(after.dtype),
     }
-    return _Output(layout, kernels[0] if kernels else None, column, shape)
+    return _Output(layout, kernels[0] if kernels else None, column, shape, after.shape, after.dtype)
 
 
 def _table_for(outputs: Sequence[_Output], task: Task) -> _Table | None:
     numbers, fields, programs, counts = Evaluation(task), [], [], []
-    for layout, kernels, source, _ in outputs:
+    for output in outputs:
+        layout, kernels, source = output.layout, output.kernels, output.source
         if kernels is None:
             fields.append(driver.FieldPlan(**layout))
             continue

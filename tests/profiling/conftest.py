@@ -33,7 +33,7 @@ class Clock:
     """Time that passes only when told to, so that figures are exact on a busy machine."""
 
     def __init__(self):
-        self.now = 0.0
+        self.now = self.compiled = 0.0
         self._lock = threading.Lock()
         self._is_awaited = threading.Event()
 
@@ -65,6 +65,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr("batchload.profiling.recorder.perf_counter", lambda: clock.now)
+    monkeypatch.setattr("batchload.profiling.recorder.seconds_compiling", lambda: clock.compiled)
     for name in ("MXNDArrayWaitAll", "MXNDArrayWaitToRead", "MXNDArrayWaitToWrite"):
         monkeypatch.setattr(mx.base._LIB, name, clock.running_in(getattr(mx.base._LIB, name)))
     yield clock

@@ -3,6 +3,7 @@ import json
 import os
 import threading
 import time
+from xml.etree import ElementTree
 
 import mxnet as mx
 import numpy as np
@@ -199,3 +200,33 @@ def test_a_watched_source_passes_for_itself():
     by_hand.reset()
     assert len(list(by_hand)) == 2
     assert "3 steps in 2 epochs" in words(profiler)
+
+
+def test_compiling_is_named_and_left_out_of_the_verdict(clock):
+    def batches():
+        for compiling in (0, 50, 0):
+            clock.compiled += compiling
+            clock.spend(compiling + 0.01)
+            yield
+
+    profiler = Profiler()
+    for _ in profiler.watch(batches()):
+        clock.compiled += 1  # on a prefetching thread, which nobody waits for
+        clock.spend(1)
+    phrases = ["compiling kernels 1 50.00 s", "disk, took 50.00 s", "not bound by data"]
+    assert [phrase for phrase in phrases if phrase not in words(profiler)] == []
+    assert profiler.totals() == pytest.approx({"data": 0.03, "compute": 3})
+
+
+def test_a_notebook_shows_a_table_in_which_names_stay_text(clock):
+    profiler, name = Profiler(), "<b>$x$ & y</b>"
+    for loop in (name, "other"):
+        for _ in profiler.watch(clock.batches(2, 2), loop):
+            with profiler.section(name):
+                clock.spend(1)
+    page = ElementTree.fromstring(profiler.report()._repr_html_())
+    rows = [[(cell.text or "").strip() for cell in row] for row in page.iter("tr")]
+    assert ["data", "1", "2.00 s", "2.00 s", "2.00 s", "67%"] in rows
+    assert [name, "1", "1.00 s", "1.00 s", "1.00 s", "33%"] in rows
+    assert page.find("table/caption").text.startswith(name)
+    assert f'waits longest is "{name}"' in page.find("p").text
