@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture import stock
-from batchload.capture.deferred.step import Compute, DeferredStep
+from batchload.capture.deferred.step import Compute, DeferredReads, DeferredStep
 from batchload.capture.rules.calls import is_low_precision
 from batchload.capture.tracer import Tracer, why_not_traceable
 from batchload.graph.expr import exprs_in
@@ -21,6 +21,7 @@ from batchload.graph.operations import is_approximate
 from batchload.planning.unwrap import Stage
 from batchload.sampling.task import Task
 from batchload.sources.base import Source
+from batchload.sources.getitems import GetItemsStep
 from batchload.sources.photo_column import Decode
 from batchload.sources.photo_reader import PhotoReader
 from batchload.sources.photos import PhotoSource
@@ -101,10 +102,14 @@ class Grouper:
                 self._add_run(group, delivers)
                 continue
             for stage in group:
-                is_attached = isinstance(stage, Attached)
-                self._add(
-                    step_for(stage, delivers and stage is group[-1]) if is_attached else stage
-                )
+                if isinstance(stage, Attached):
+                    self._add(step_for(stage, delivers and stage is group[-1]))
+                elif isinstance(stage, GetItemsStep) and self._vectorize is not False:
+                    compute = Compute(self._reader, None)
+                    self._add(DeferredReads(stage, compute))
+                    self._add(compute)
+                else:
+                    self._add(stage)
 
     def _own_transform(self, stage: Stage) -> Stage:
         """A `Transform` of the user's under `transform_first` can take the whole batch."""
@@ -209,7 +214,10 @@ class Grouper:
         # Or the batch would go to a worker and back twice, which only kernels or a cache repay.
         if isinstance(before, Compute) and not before.tail and self._reader.cache is None:
             before.runs = Runs.IN_WORKER if step.runs is Runs.IN_WORKER else before.runs
-        decodes = isinstance(step, SampleStep) or (isinstance(step, GraphStep) and step.is_fused)
+        is_fused = isinstance(step, GraphStep) and step.is_fused
+        if isinstance(before, Compute):
+            before.kernels_follow |= is_fused
+        decodes = is_fused or isinstance(step, SampleStep)
         owes_decoding, self._owes_decoding = self._owes_decoding and not decodes, False
         if owes_decoding:
             self._add(Decode())

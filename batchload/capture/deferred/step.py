@@ -13,12 +13,13 @@ from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.report import DeferStats
 from batchload.capture.deferred.session import Session, suspended
 from batchload.sampling.task import Task
+from batchload.sources.getitems import GetItemsStep
 from batchload.sources.photo_reader import PhotoReader
 from batchload.steps import samples, trees
 from batchload.steps.base import ExplainRow, Runs, Step, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
-from batchload.steps.sample_step import SampleCall, SampleStep
+from batchload.steps.sample_step import Passing, SampleCall, SampleStep
 
 _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
 _LARGEST_WAITING, _MOST_WAITING = 2 << 20, 32 << 20  # bytes of one sample, and of all
@@ -31,6 +32,7 @@ class Compute(Step):
 
     def __init__(self, reader: PhotoReader, tail: Step | None) -> None:
         self.reader, self.tail = reader, tail
+        self.kernels_follow = tail is not None  # which decode only the part that they need
         self.label = tail.label if tail else "deferred calls"
         self._stats: DeferStats | None = None
         self._share = 1.0  # of the latest batch's time, that the user's code took
@@ -64,7 +66,7 @@ class Compute(Step):
             return Items(list(map(evaluate, column.exprs)), column.library)
         from batchload.capture.deferred.compute import computed  # here, since it loads Numba
 
-        return computed(column, self.reader, is_first and self.tail is not None)
+        return computed(column, self.reader, is_first and self.kernels_follow)
 
 
 class DeferredStep(SampleStep):
@@ -170,3 +172,28 @@ class DeferredStep(SampleStep):
 
             self._in_turn[call.stream] = InTurn(call.function, call.stream)
         return self._in_turn[call.stream].apply(task, row, fields[0])
+
+
+class DeferredReads(DeferredStep):
+    """A dataset's `__getitems__`, which may well be a loop over its `__getitem__`."""
+
+    def __init__(self, reads: GetItemsStep, compute: Compute) -> None:
+        call = SampleCall(reads.dataset.__getitems__, Passing.WHOLE, reads.stream)
+        super().__init__([call], compute, snapshots=False)
+        self._reads = reads
+
+    def run(self, batch: Batch) -> None:
+        super().run(batch)
+        assert isinstance(batch.data, DeferredBatch)
+        if LazyColumn not in map(type, trees.leaves(batch.data.data)):
+            batch.data.stats = None  # its calls were for the whole batch, so none was fused
+
+    def lines(self) -> list[ExplainRow]:
+        return self._reads.lines()
+
+    def _run_in_parts(self, batch: Batch, fields: Fields) -> bool:
+        self._reads.run(batch)
+        batch.data = trees.map_columns(
+            batch.data, lambda it: fields.recorded(it) if isinstance(it, Items) else it
+        )
+        return False

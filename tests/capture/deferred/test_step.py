@@ -22,7 +22,14 @@ from batchload import DataLoader
 from batchload import transforms as T
 from batchload.bridge import decoder
 from batchload.formats.decoding import Encoded
-from tests.capture.deferred.support import Calls, assert_invisible, is_real, rows_of, write_photos
+from tests.capture.deferred.support import (
+    Calls,
+    assert_invisible,
+    is_real,
+    rows_of,
+    seeded,
+    write_photos,
+)
 from tests.capture.support import OneByOne, gluon_batches
 from tests.formats.files import oriented
 from tests.helpers import assert_same, epochs, image_dataset, needs_fork, random_images
@@ -44,6 +51,52 @@ def augmented(photo):
 
 def centre(photo):
     return G.Compose([G.CenterCrop(64), G.ToTensor(), G.Normalize(0.5, (1, 2, 3))])(photo)
+
+
+class Looping(Calls):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class Stacking(Calls):
+    def __getitems__(self, indices):
+        photos, labels = zip(*map(self.__getitem__, indices))
+        return nd.stack(*photos), np.array(labels)
+
+
+@pytest.mark.parametrize("cls", [Looping, Stacking])
+def test_a_getitems_that_loops_over_getitem(paths, cls):
+    are_real = []
+
+    def sample(index):
+        photo = augmented(image.imread(paths[index]))
+        are_real.append(is_real(photo))
+        return photo, index
+
+    loader = assert_invisible(lambda: cls(sample))
+    assert cls is Stacking or not loader.explain().batched
+    assert are_real == [True] * 8 + [False] * 8
+
+
+@pytest.mark.parametrize("then", [G.CenterCrop(64), centre, lambda x: centre(x).asnumpy()])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_transforms_after_such_a_loop(paths, then, workers):
+    def make():
+        return Looping(lambda index: (image.imread(paths[index]), index)).transform_first(then)
+
+    assert_invisible(make, num_workers=workers)
+
+
+def test_photos_in_numpy_mode(paths, np_mode):
+    def sample(index):
+        photo = image.random_crop(image.imread(paths[index]), (40, 30))[0]
+        photo = (photo / 255 - mx.np.array([0.4, 0.5, 0.6])).transpose(2, 0, 1)
+        return photo, is_real(photo)
+
+    expected, *_ = seeded(lambda: gluon_batches(Calls(sample), 4))
+    actual, *_ = seeded(lambda: list(DataLoader(Calls(sample), 4)))
+    assert_same([batch[0] for batch in actual], [batch[0] for batch in expected])
+    assert not any(batch[1].asnumpy().any() for batch in actual)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "bmp"])
