@@ -96,7 +96,8 @@ def test_bytes_that_are_seen_once_leave_nothing_in_the_seek_index():
     assert len(compute.reader.seek_index) == 1
 
 
-def test_a_damaged_pillow_image_raises_in_the_conversion(tmp_path):
+def test_a_damaged_pillow_image_raises_in_the_conversion(tmp_path, monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", False)  # importing GluonCV sets it
     path = tmp_path / "damaged.png"
     Image.fromarray(np.random.RandomState(0).randint(0, 9, (110, 150, 3), np.uint8)).save(path)
     data = bytearray(path.read_bytes())
