@@ -23,6 +23,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
+collect_ignore = ["loader/torch_check.py"]  # GluonCV does not import beside PyTorch 2
+
 
 @pytest.fixture(autouse=True)
 def seeded_and_offline(monkeypatch):

@@ -1,4 +1,4 @@
-"""`output="torch"`, for `make test-torch`. The file's name keeps it out of the default suite."""
+"""`output="torch"`. Only `make test-torch` runs this file."""
 
 import re
 
