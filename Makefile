@@ -12,7 +12,7 @@ MATRIX := 3.8-1.6.0 3.8-1.7.0.post2 3.11-1.9.1 3.12-1.9.1
 MATRIX_TARGETS := $(addprefix test-python-,$(MATRIX))
 
 .PHONY: demo test lint test-bounds test-matrix test-windows test-horovod benchmarks peers notebooks
-.PHONY: $(MATRIX_TARGETS)
+.PHONY: docs $(MATRIX_TARGETS)
 .NOTPARALLEL:
 
 demo:
@@ -30,6 +30,10 @@ lint:
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+docs:
+	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[docs]"
+	$(BIN)/python -m mkdocs build
 
 test-bounds:
 	@$(SET_UP) .venv $(ANY_PYTHON) -e ".[test]"

@@ -117,6 +117,7 @@ setup(
         "plot": ["matplotlib"],
         "test": ["hypothesis", "matplotlib", "pytest", "pytest-xdist"],
         "lint": ["import-linter>=2.6", "mypy<3", "ruff~=0.17.8"],
+        "docs": ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.30", "ruff"],
         "notebooks": ["ipykernel", "matplotlib", "nbclient", "nbconvert", "nbformat"],
         "bench": ["matplotlib", "opencv-python-headless<4.11", "scikit-image"],
         # What GluonCV imports. The Makefile adds GluonCV itself, without its second OpenCV.

@@ -57,7 +57,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--photos", type=pathlib.Path, metavar="DIR", help="JPEGs to measure on")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--write", action="store_true", help="rewrite the results page and chart")
+    mode.add_argument("--write", action="store_true", help="save the results; refresh the manual")
     mode.add_argument("--quick", action="store_true", help="one short round, for rough figures")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
@@ -73,7 +73,7 @@ def _run_suite(suite: str, options: argparse.Namespace) -> None:
     section = importlib.import_module(f"benchmarks.{suite}").run(options)
     print(section, end="\n\n", flush=True)
     if options.write:
-        page.write(suite, section, SUITES)
+        page.write(suite, section)
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def run(options: argparse.Namespace) -> Section:
         for name, cost in costs.items()
     ]
     parts.append(
-        "These recipes' transforms on one thread, measured as in [Transforms](#transforms):"
+        "These recipes' transforms on one thread, measured as in [Transforms](transforms.md):"
     )
     parts.append(table([f"µs at {data.CROP} px", OURS, "OpenCV", "× OpenCV"], rows))
     slowest = min(leads, key=leads.__getitem__)

@@ -39,11 +39,12 @@ class Section:
     targets: list[Target] = dataclasses.field(default_factory=list)
     chart: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
 
-    def for_the_manual(self) -> str:
-        """Users need the figures, and not what we hoped for."""
+    def without_targets(self) -> str:
+        """The suite's file in results/. Readers need the figures, and not what we hoped for."""
         rows = [target[:2] for target in self.targets]
         summary = [table(["In short", ""], rows)] if rows else []
-        return "\n\n".join([f"## {self.title}", *summary, *self.parts])
+        parts = [part[1:] if part.startswith("###") else part for part in self.parts]
+        return "\n\n".join([f"# {self.title}", *summary, *parts])
 
     def __str__(self) -> str:
         rows = [(*target[:3], "met" if target.is_met else "**missed**") for target in self.targets]
@@ -51,9 +52,9 @@ class Section:
         return "\n\n".join([f"## {self.title}", *self.parts, *targets])
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    """The first column is text, and the others are aligned as figures."""
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> str:
+    """The first columns are text, and the others are aligned as figures."""
+    lines = [header, ["---"] * text_columns + ["--:"] * (len(header) - text_columns), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 

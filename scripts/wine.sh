@@ -54,7 +54,7 @@ set_up() {
 
 for program in wine micromamba; do
     if ! command -v $program >/dev/null; then
-        echo "$program is missing. docs/installing.md says what make test-windows needs." >&2
+        echo "$program is missing. docs/contributing.md says what make test-windows needs." >&2
         exit 1
     fi
 done

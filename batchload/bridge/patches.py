@@ -1,4 +1,4 @@
-"""Every change that batchload makes to the user's process. docs/installing.md lists them.
+"""Every change that batchload makes to the user's process. docs/contributing.md lists them.
 
 Other modules say what a replacement or a hook does; only this one puts it in place. The
 exception is `startup.py`, which has to work before batchload is imported.

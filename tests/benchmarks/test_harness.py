@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import sys
 import time
 
@@ -7,7 +8,7 @@ import pytest
 
 from benchmarks import checks, lineup, page, peers, timing
 from benchmarks.peers.process import PeerProcess
-from benchmarks.report import Section, Target
+from benchmarks.report import Section, Target, table
 
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="peers are frozen by signal")
 
@@ -73,15 +74,46 @@ def test_peers_that_are_not_built_are_named_and_give_no_target(tmp_path, monkeyp
     assert results.chart({"new": "ours"}) == {"Gluon": 20, peers.FFCV.name: 50, "new": 100}
 
 
-def test_writing_replaces_one_section_and_charts_them_all(tmp_path):
+@pytest.fixture
+def manual(tmp_path):
+    for folder in ("docs", "benchmarks/results"):
+        shutil.copytree(page.ROOT / folder, tmp_path / folder)
+    shutil.copy(page.ROOT / "README.md", tmp_path)
+    return tmp_path
+
+
+def test_the_manual_has_the_figures_of_the_results(manual):
+    page.refresh(manual)
+    for name in ("README.md", "docs/benchmarks.md"):
+        assert (manual / name).read_text("utf-8") == (page.ROOT / name).read_text("utf-8")
+
+
+def test_writing_a_suite_refreshes_its_file_the_headlines_and_the_chart(manual):
     pytest.importorskip("matplotlib")
-    (tmp_path / "benchmarks.md").write_text("# Head\n")
-    order = ["first", "second"]
-    page.write("second", Section("Two", ["kept"], chart={"B": {"Gluon": 222}}), order, tmp_path)
-    page.write("first", Section("One", ["stale"]), order, tmp_path)
-    page.write("first", Section("One", ["fresh"], chart={"A": {"batchload": 111}}), order, tmp_path)
-    text = (tmp_path / "benchmarks.md").read_text(encoding="utf-8")
-    assert text.startswith("# Head\n") and "stale" not in text
-    assert text.index("fresh") < text.index("MXNet") < text.index("kept")
-    chart = (tmp_path / "images" / "speed.svg").read_text(encoding="utf-8")
-    assert "<!-- 111 -->" in chart and "<!-- 222 -->" in chart
+    speeds = {
+        "Gluon, 0 workers": "100 (90 to 110)",
+        "Gluon, 2 workers": 200,
+        "DALI": 300,
+        "FFCV": 400,
+        "batchload, 2 threads": "1,554",
+        'batchload, 2 threads, `cache="4GB"`': "8,800",
+        "Limit: decoding": 999,
+    }
+    parts = [table(["Loader", "Images per second"], list(speeds.items()))]
+    targets = [Target.at_least("gain", 6, 5)]
+    page.write("photos", Section("Photos", parts, targets, {"B": {"Gluon": 222}}), manual)
+
+    results = (manual / "benchmarks/results/photos.md").read_text("utf-8")
+    assert "| gain | 6× |" in results and "≥" not in results and "MXNet" in results
+    assert "| 200 | 400 (FFCV) | 1,554 | 7.8× |" in (manual / "docs/benchmarks.md").read_text(
+        "utf-8"
+    )
+    assert "`cache=` | 44× |" in (manual / "README.md").read_text("utf-8")
+    chart = (manual / "docs/images/speed.svg").read_text("utf-8")
+    assert "<!-- 222 -->" in chart and "MNIST" in chart
+
+
+def test_results_are_kept_if_a_headline_cannot_be_found_in_them(manual):
+    with pytest.raises(SystemExit, match="no table"):
+        page.write("photos", Section("Photos", ["an hour's work"]), manual)
+    assert "an hour's work" in (manual / "benchmarks/results/photos.md").read_text("utf-8")

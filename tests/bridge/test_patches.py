@@ -36,7 +36,7 @@ print(*sorted(set(names())))
 
 def test_every_replaced_name_is_documented_and_few_stay():
     during, after = (line.split() for line in run_python(CHANGES).stdout.splitlines())
-    page = (ROOT / "docs/installing.md").read_text("utf-8")
+    page = (ROOT / "docs/contributing.md").read_text("utf-8")
     assert "MXImperativeInvokeEx" in during
     assert [name for name in during if f"{name}`" not in page] == []
     seeders, switches = "MXRandomSeed MXRandomSeedContext", "MXSetProcessProfilerState"
