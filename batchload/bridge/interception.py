@@ -52,6 +52,7 @@ def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
     scope.replace(_library, "MXAutogradSetIsRecording", hooks.mode_switch)
     scope.replace(_register, "_verify_all_legacy_ndarrays", _verify)
     scope.replace(mx.nd.utils, "spsp", _scipy)
+    scope.replace(mx.gluon.block, "_gather_type_ctx_info", _inspect_inputs)
     if makes_blocks:  # not otherwise, since Python has to tell every subclass
         for cls in (mx.gluon.Block, mx.gluon.HybridBlock):
             scope.replace(cls, "__setattr__", _assign)
@@ -65,6 +66,18 @@ def _verify(original: Callable[..., None]) -> Callable[..., None]:
         return None
 
     return verify
+
+
+def _inspect_inputs(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Every call of a HybridBlock asks whether it got symbols or arrays, and for their contexts."""
+
+    def inspect(inputs: Any) -> Any:
+        if type(inputs) is list and len(inputs) == 1 and type(inputs[0]) in ARRAY_CLASSES:
+            context = inputs[0].ctx
+            return False, True, {context}, context
+        return original(inputs)
+
+    return inspect
 
 
 @functools.lru_cache(maxsize=None)

@@ -26,23 +26,24 @@ def is_foreign(function: Any) -> bool:
 
 def is_stock(owner: Any, *names: str) -> bool:
     """Whether these functions of a class or module are the ones that it came with."""
-    functions = {name: patches.original(owner, name) for name in names}
-    return all(
-        isinstance(function, types.FunctionType)
-        and function.__code__.co_name == name
-        and not is_foreign(function)
-        for name, function in functions.items()
-    )
+    return all(_is_own(patches.original(owner, name), name) for name in names)
+
+
+def _is_own(function: Any, name: str) -> bool:
+    is_named = isinstance(function, types.FunctionType) and function.__code__.co_name == name
+    return is_named and not is_foreign(function)
 
 
 def runs_as(value: Any, cls: type, *names: str) -> bool:
     """Whether these methods of `value` are the stock ones of `cls`, or absent from both."""
-    return all(
-        name not in getattr(value, "__dict__", ())
-        and getattr(type(value), name, None) is getattr(cls, name, None)
-        and (not hasattr(cls, name) or is_stock(cls, name))
-        for name in names
-    )
+    own = getattr(value, "__dict__", ())
+    for name in names:
+        method = getattr(cls, name, None)
+        if name in own or getattr(type(value), name, None) is not method:
+            return False
+        if method is not None and not _is_own(patches.original(cls, name), name):
+            return False
+    return True
 
 
 def calls_only_stock(function: Any) -> bool:

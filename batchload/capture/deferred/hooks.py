@@ -309,10 +309,10 @@ def _converted(session: Session, source: Any, dtype: Any, cls: type) -> Any:
 
 
 def _holds_numbers(values: Any) -> bool:
-    """Going by the first item, at any depth."""
+    """Or their digits, as in a label list. It goes by the first item, at any depth."""
     while type(values) in (list, tuple) and values:
         values = values[0]
-    return isinstance(values, (int, float, np.generic, np.ndarray))
+    return isinstance(values, (int, float, str, np.generic, np.ndarray))
 
 
 def _astype(original: Callable[..., Any]) -> Callable[..., Any]:

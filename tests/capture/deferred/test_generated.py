@@ -61,6 +61,7 @@ STATEMENTS = [
     "x = x + 1.5",
     "x = floats(x) - nd.array([0.5, 20, 3])",
     "x = floats(x) / mean",
+    "x = floats(x) * nd.array(random.choice([['1', '2.5', '3'], ['1', 'two', '3']]))",
     "x = floats(x) * floats(y)",
     "x = floats(x) + nd.sum(floats(x) * mean, axis=2, keepdims=True)",
     "x = nd.array(x, dtype='float32')",
