@@ -8,6 +8,7 @@ import numpy as np
 
 from batchload.common.arguments import Arguments
 from batchload.loader.data_loader import DataLoader
+from batchload.planning.layers import Alternatives
 
 
 class RandomTransformDataLoader(DataLoader):
@@ -25,14 +26,15 @@ class RandomTransformDataLoader(DataLoader):
     ) -> None:
         Arguments().require(len(transform_fns), "transform_fns", transform_fns, "at least one")
         self._transform_fns, self._interval = transform_fns, max(int(interval), 1)  # as in GluonCV
-        self._choices = _Choices(dataset, transform_fns)
+        self._choices = _Choices(dataset, transform_fns, options.get("vectorize") is not False)
         super().__init__(dataset, *args, **options)
 
     def _dataset_to_load(self) -> Any:
         if self._choices is None:
             return self._dataset
         if not self._choices.is_for(self._dataset, self._transform_fns):
-            self._choices = _Choices(self._dataset, self._transform_fns)
+            may_vectorize = self._choices._may_vectorize
+            self._choices = _Choices(self._dataset, self._transform_fns, may_vectorize)
         return self._choices
 
     def _batches_to_load(self) -> Any:
@@ -49,20 +51,13 @@ class _Index(NamedTuple):
         return str(self.sample)
 
 
-class _Choices:
-    def __init__(self, dataset: Any, functions: Sequence[Callable[..., Any]]) -> None:
-        self._parts = [dataset, *functions]
+class _Choices(Alternatives):
+    def __init__(self, dataset: Any, functions: Sequence[Any], may_vectorize: bool) -> None:
+        self._parts, self._may_vectorize = [dataset, *functions], may_vectorize
         self._datasets = [dataset.transform(function) for function in functions]
 
     def is_for(self, dataset: Any, functions: Sequence[Callable[..., Any]]) -> bool:
         return list(map(id, self._parts)) == list(map(id, [dataset, *functions]))
-
-    def __len__(self) -> int:
-        return len(self._datasets[0])
-
-    def __getitem__(self, index: _Index) -> Any:
-        choice, sample = index
-        return self._datasets[choice][sample]
 
 
 class _Choosing:

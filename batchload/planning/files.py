@@ -11,6 +11,7 @@ from batchload import transforms as T
 from batchload.capture import stock
 from batchload.formats.decoding import Decoding
 from batchload.formats.recordio import RecordFile
+from batchload.presets.mixup import MixupStep, is_mixup
 from batchload.sources.annotated import AnnotatedSource
 from batchload.sources.base import Source
 from batchload.sources.photo_dataset import PhotoDataset, opened
@@ -29,7 +30,7 @@ class FileSource(NamedTuple):
     source: Source
     function: Callable[..., Any] | None  # the dataset's own `transform=`
     parts: list[Any]
-    stages: tuple[Attached, ...] = ()  # what its `__getitem__` does after decoding
+    stages: tuple[Attached | MixupStep, ...] = ()  # what its `__getitem__` does after decoding
 
 
 def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
@@ -43,6 +44,8 @@ def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
         stages = (Attached(T.Cast(), -1, keeps_library=True),) * annotated.has_masks
         source: Source = AnnotatedSource(name, reorderings, annotated)
         return FileSource(source, None, [dataset, AnnotatedSource], stages)
+    if is_mixup(dataset):
+        return _mixed_up(dataset, reorderings)
     files = gluon_files.files_of(dataset)
     if files is None or files.flag not in (None, 0, 1):
         return None
@@ -69,6 +72,14 @@ def fixed_resize(stage: Any) -> T.Resize | None:
     else:
         return None
     return transform if type(transform) is T.Resize and not is_random(transform) else None
+
+
+def _mixed_up(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
+    inner = source_for(dataset._dataset, reorderings)
+    if inner is None or inner.stages or not isinstance(inner.source, AnnotatedSource):
+        return None
+    step = MixupStep(dataset, inner.source)
+    return inner._replace(parts=[dataset, *inner.parts], stages=(step,))
 
 
 def _same_records(files: gluon_files.Records) -> RecordStore | None:

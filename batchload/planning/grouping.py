@@ -19,6 +19,7 @@ from batchload.capture.tracer import Tracer, why_not_traceable
 from batchload.graph.expr import exprs_in
 from batchload.graph.operations import is_approximate
 from batchload.planning.unwrap import Stage
+from batchload.presets.step import PresetStep
 from batchload.sampling.task import Task
 from batchload.sources.base import Source
 from batchload.sources.getitems import GetItemsStep
@@ -74,11 +75,12 @@ class Grouper:
     ) -> None:
         self._first_samples, self._vectorize, self._reader = first_samples, vectorize, reader
         self._steps: list[Step] = []
-        self._owes_decoding = False
+        self._owes_decoding = self._has_preset = False
         self._add(source)
         self._owes_decoding = isinstance(source, PhotoSource)
 
     def steps(self, stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> list[Step]:
+        self._has_preset = any(isinstance(stage, PresetStep) for stage in stages)
         if batchify_fn is not None:
             collated = before_batchify(stages)
             before, stages = stages[:collated], stages[collated:]
@@ -180,7 +182,8 @@ class Grouper:
         ]
         self._add_run(head, delivers=False)
         compute = Compute(self._reader, self._graph(tail, delivers) if tail else None)
-        self._add(DeferredStep(calls, compute, snapshots=any(map(_is_call, tail))))
+        snapshots = self._has_preset or any(map(_is_call, tail))
+        self._add(DeferredStep(calls, compute, snapshots))
         self._add(compute)
 
     def _may_go_first(self, head: list[Any]) -> bool:
@@ -216,8 +219,8 @@ class Grouper:
             before.runs = Runs.IN_WORKER if step.runs is Runs.IN_WORKER else before.runs
         is_fused = isinstance(step, GraphStep) and step.is_fused
         if isinstance(before, Compute):
-            before.kernels_follow |= is_fused
-        decodes = is_fused or isinstance(step, SampleStep)
+            before.kernels_follow |= is_fused or isinstance(step, PresetStep)
+        decodes = is_fused or isinstance(step, (SampleStep, PresetStep))
         owes_decoding, self._owes_decoding = self._owes_decoding and not decodes, False
         if owes_decoding:
             self._add(Decode())

@@ -6,7 +6,9 @@ from typing import Any, Callable, NamedTuple, Sequence, Union
 
 from batchload.capture import stock
 from batchload.planning import declared, files
-from batchload.planning.layers import AnyLayer, Batched, layers, reorderings_in
+from batchload.planning.layers import AnyLayer, Batched, Presets, is_preset, layers, reorderings_in
+from batchload.presets.mixup import MixupStep
+from batchload.presets.step import PresetStep
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
@@ -15,7 +17,7 @@ from batchload.steps.attached import Attached
 from batchload.steps.sample_step import Passing, SampleCall
 from batchload.stock import gluon_data
 
-Stage = Union[SampleCall, Attached, GetItemsStep]
+Stage = Union[SampleCall, Attached, GetItemsStep, MixupStep, PresetStep]
 
 
 class Pipeline(NamedTuple):
@@ -35,6 +37,12 @@ def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
         if isinstance(layer, Batched):
             stages += declared.stages_of(wrapper, _next_stream(stages))
             parts += wrapper, layer.function
+        elif isinstance(layer, Presets):
+            stages.append(PresetStep(layer.functions, _next_stream(stages)))
+            parts += *layer.functions, PresetStep
+        elif isinstance(layer, gluon_data.Mapped) and splits_composes and is_preset(layer):
+            stages.append(PresetStep([layer.function], _next_stream(stages)))
+            parts += layer.function, PresetStep
         elif isinstance(layer, gluon_data.Mapped):
             passing = Passing.FIRST if layer.first_only else Passing.SPREAD
             calls = _calls(layer.function, passing, _next_stream(stages), splits_composes)

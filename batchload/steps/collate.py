@@ -151,7 +151,7 @@ def padded(
             target[row, : len(value)] = value
     else:
         for target_row, value in zip(target, values):
-            _write_padded(target_row, value, axes, fill)
+            write_padded(target_row, value, axes, fill)
     return result, shapes[:, axes]
 
 
@@ -182,9 +182,7 @@ def require_same(traits: Sequence[Hashable], message: str) -> None:
         raise RowProblem(row, message.format(traits[row], usual))
 
 
-def _write_padded(
-    target_row: np.ndarray, value: np.ndarray, axes: Sequence[int], fill: Any
-) -> None:
+def write_padded(target_row: np.ndarray, value: np.ndarray, axes: Sequence[int], fill: Any) -> None:
     inside = tuple(map(slice, value.shape))
     target_row[inside] = value
     for axis in axes:

@@ -14,7 +14,9 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import RowProblem
 from batchload.steps import collate, trees
-from batchload.steps.columns import Column, Items
+from batchload.steps.columns import Column, Delivered, Items
+from batchload.stock.gluoncv_features import feature_sizes
+from batchload.stock.known import batchify_settings
 
 _FLOAT32, _LEGACY = np.dtype(np.float32), ArrayLibrary.LEGACY
 
@@ -26,8 +28,10 @@ class _NoRule(Exception):
 def joined(function: Any, name: str, settings: list[Any], tree: trees.Tree, count: int) -> Any:
     """Join one field as `function` would, given its recognised `name` and `settings`."""
     try:
-        _require(isinstance(tree, Column) and tree.library is not ArrayLibrary.MX_NP)
         _require(arrays.current_library() is _LEGACY)
+        if name == "gluoncv.FasterRCNNTrainBatchify":
+            return _rcnn_batch(function, trees.opened(tree), *settings)
+        _require(isinstance(tree, Column) and tree.library is not ArrayLibrary.MX_NP)
         return _RULES[name](tree, *settings)
     except RowProblem:  # which names the sample, if the function fails too
         if name.endswith(".Stack") and isinstance(tree, Column) and _holds_ndarrays(tree):
@@ -89,6 +93,38 @@ def _cv_append(column: Column, expands: bool, axis: int) -> list[Any]:
     return result
 
 
+def _rcnn_batch(function: Any, fields: Any, shards: int, *pads: Any) -> tuple[Any, ...]:
+    """Images and boxes are padded, and each level's targets up to the features of their shard."""
+    found: list[Any] = list(map(batchify_settings, pads))
+    _require(all(it and it[0] == "gluoncv.Pad" and it[1][2:] == [False, shards] for it in found))
+    _require(isinstance(fields, tuple) and all(isinstance(field, Column) for field in fields))
+    _require(len(fields) == 5)
+    images, boxes = (_cv_pad(field, *settings) for field, (_, settings) in zip(fields, found))
+    targets: tuple[list[Any], ...] = [], [], []
+    for number, shard in enumerate([images] if shards == 1 else images):
+        count, _, height, width = shard.shape
+        grids = feature_sizes(function, height, width)
+        for parts, field, fill, last in zip(targets, fields[2:], (-1, 0, 0), ((), (4,), (4,))):
+            samples = field.samples()[number * count : (number + 1) * count]
+            parts.append(_padded_levels(samples, grids, fill, last))
+    return (images, boxes, *map(tuple, targets))
+
+
+def _padded_levels(samples: list[Any], grids: list[Any], fill: int, last: tuple[int, ...]) -> Any:
+    _require(all(type(levels) is list and len(levels) == len(grids) for levels in samples))
+    _require(all(type(it) is np.ndarray for levels in samples for it in levels))
+    shapes = [(*grid, level.shape[-1]) for grid, level in zip(grids, samples[0])]
+    ends = np.cumsum(np.prod(shapes, axis=1)).tolist()
+    result, target = arrays.empty(
+        (len(samples), ends[-1] // (4 if last else 1), *last), _FLOAT32, _LEGACY
+    )
+    for row, levels in zip(target.reshape(len(samples), ends[-1]), samples):
+        for part, shape, level in zip(np.split(row, ends[:-1]), shapes, levels):
+            _require(level.shape[2:] == shape[2:])
+            collate.write_padded(part.reshape(shape), level, (0, 1), fill)
+    return result
+
+
 def _padded(
     values: list[Any], axes: Any, fill: Any, round_to: int, dtype: Any, gives_lengths: bool
 ) -> Any:
@@ -114,6 +150,8 @@ def _holds_ndarrays(column: Column) -> bool:
     if isinstance(column, Items):
         _require(arrays.is_mxnet(column.values[0]) <= (column.library is _LEGACY))  # not sparse
         return column.library is _LEGACY
+    if isinstance(column, Delivered) and column.library is _LEGACY:
+        return column.value.ndim > 1
     return column.library is _LEGACY and arrays.is_mxnet(column.select([0]).samples()[0])
 
 

@@ -86,6 +86,7 @@ _CLASSES = {
         "Pad": Known(_CALL, (*_PAD_SETTINGS, "_num_shards"), _PAD_CALLS),
         "Append": Known(_CALL, ("_expand", "_batch_axis"), ("_append_arrs",)),
         "Tuple": Known(_CALL, ("_fn",)),
+        "FasterRCNNTrainBatchify": Known(_CALL, ("_num_shards", "_img_pad", "_label_pad")),
     },
     "gluonnlp.data.batchify.batchify": {
         "Stack": Known(_CALL, ("_dtype",), ("_stack_arrs",)),

@@ -151,14 +151,14 @@ def interpolation_code(image: Builder, method: int, height: Number, width: Numbe
     """What the method means for each sample, on its way to that size."""
     if method == op.RANDOM:
         return image.draw(lambda rng: rng.integers(0, 5))
-    return compute(_best_interpolation, image.shape, height, width) if method == op.AUTO else method
+    return compute(best_interpolation, image.shape, height, width) if method == op.AUTO else method
 
 
 def is_random(transform: Resampling) -> bool:
     return transform._interpolation == op.RANDOM
 
 
-def _best_interpolation(shape: Shape, height: Size, width: Size) -> Size:
+def best_interpolation(shape: Shape, height: Size, width: Size) -> Size:
     grows = (height > shape[0]) & (width > shape[1])
     shrinks = (height < shape[0]) & (width < shape[1])
     return choose(grows, op.CUBIC, choose(shrinks, op.AREA, op.BILINEAR))

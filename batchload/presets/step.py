@@ -1,0 +1,53 @@
+"""The step that runs a preset's recipe."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from batchload.bridge import arrays
+from batchload.common.errors import RowProblem
+from batchload.common.naming import name_of
+from batchload.presets.catalogue import recipe_for
+from batchload.presets.fields import LEGACY, Unusual
+from batchload.steps import trees
+from batchload.steps.base import ExplainRow, Step, run_step
+from batchload.steps.batch import Batch
+from batchload.steps.columns import Column
+from batchload.steps.sample_step import Passing, SampleCall, SampleStep
+
+
+class PresetStep(Step):
+    """For recognised presets. If there are several, a batch's indices carry a `choice` of one."""
+
+    def __init__(self, presets: Sequence[Any], stream: int) -> None:
+        self.stream, self.label = stream, name_of(presets[0])
+        self._presets, self._recipes = list(presets), list(map(recipe_for, presets))
+        self._as_written = [SampleStep([SampleCall(it, Passing.SPREAD, stream)]) for it in presets]
+
+    def run(self, batch: Batch) -> None:
+        index: Any = batch.task.indices[0]
+        choice = index.choice if len(self._presets) > 1 else 0
+        while len(batch):
+            try:
+                return self._run_recipe(self._presets[choice], self._recipes[choice], batch)
+            except Unusual:
+                return run_step(self._as_written[choice], batch)
+            except RowProblem as problem:  # the other samples keep their draws
+                error = problem.error_type(f"the sample {problem.text}")
+                batch.fail(problem.row, error, self.label)
+                batch.drop_failed()
+
+    def lines(self) -> list[ExplainRow]:
+        return [ExplainRow(self.label, "batched", "GluonCV's preset, for 8-bit RGB images")]
+
+    def fallbacks(self) -> Sequence[Step]:
+        return self._as_written
+
+    def _run_recipe(self, preset: Any, recipe: Any, batch: Batch) -> None:
+        fields: Any = trees.opened(batch.data)
+        is_flat = isinstance(fields, tuple) and all(isinstance(it, Column) for it in fields)
+        takes = recipe.__code__.co_argcount - 2  # after the preset and the draws
+        if not is_flat or len(fields) != takes or arrays.current_library() is not LEGACY:
+            raise Unusual
+        batch.data = recipe(preset, batch.draws(self.stream), *fields)
+        batch.is_borrowed, batch.settled = False, {}
