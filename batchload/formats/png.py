@@ -58,6 +58,11 @@ class Png:
         early = itertools.takewhile(lambda each: each[0] not in (b"PLTE", b"IDAT"), self.chunks())
         return b"".join([chunk for name, chunk in early if name in _COLOUR_SPACE])
 
+    def stored_bands(self) -> np.ndarray | None:
+        """As they are in the file, with a palette's indices. None unless all of it is usual."""
+        names = [name for name, _ in itertools.groupby(name for name, _ in self.chunks())]
+        return self._decode_usual(np.empty(0)) if names.count(b"IDAT") == 1 else None
+
     def _decode_usual(self, buffer: np.ndarray) -> np.ndarray | None:
         if (bands := _USUAL_BANDS.get(self.kind)) is None:
             return None

@@ -1,4 +1,4 @@
-"""Pillow's bilinear and bicubic resizing of bytes, for any part of the result.
+"""Pillow's bilinear, bicubic and Lanczos resizing of bytes, for any part of the result.
 
 The filter widens as the image shrinks, so every source pixel counts. One axis is resized and
 rounded to bytes, and then the other, with Pillow's fixed-point weights.
@@ -14,7 +14,7 @@ import PIL
 from batchload.common.shapes import Size
 from batchload.kernels.compiler import Kernel, helper, integer, sizes
 from batchload.kernels.intrinsics import address_of, prefetch, view
-from batchload.kernels.resize import BILINEAR
+from batchload.kernels.resize import BILINEAR, LANCZOS
 from batchload.kernels.vectors import (
     ZERO,
     clamp,
@@ -51,7 +51,7 @@ _three_of_four = shuffle([lane for lane in range(16) if lane % 4 < 3] + [ZERO] *
 
 def most_taps(size: Size, new_size: Size, interpolation: Size) -> Size:
     """Room for the source pixels that one pixel of the result can depend on."""
-    return 2 * interpolation * -(-size // new_size) + 4  # the codes equal the filters' radii
+    return 2 * interpolation * -(-size // new_size) + 4  # no filter's radius exceeds its code
 
 
 def goes_down_first(rectangle: Sequence[Size], size: Sequence[Size]) -> Any:
@@ -70,7 +70,14 @@ def work_bytes(
 
 
 @helper
+def _sinc(x: float) -> float:
+    return np.sin(x * np.pi) / (x * np.pi) if x else 1.0
+
+
+@helper
 def _filtered(distance: float, code: int) -> float:
+    if code == LANCZOS:
+        return _sinc(distance) * _sinc(distance / 3) if distance < 3 else 0.0
     if code == BILINEAR:
         return 1 - distance if distance < 1 else 0.0
     if distance < 1:
@@ -82,7 +89,7 @@ def _filtered(distance: float, code: int) -> float:
 def _span(at: int, size: int, new_size: int, code: int) -> tuple[int, int]:
     """The first source pixel that pixel `at` depends on, and the one after the last."""
     scale = size / new_size
-    centre, radius = (at + 0.5) * scale, code * (scale if scale > 1 else 1.0)
+    centre, radius = (at + 0.5) * scale, clamp(code, 0, 3) * (scale if scale > 1 else 1.0)
     low, high = integer(centre - radius + 0.5), integer(centre + radius + 0.5)
     return clamp(low, 0, size), clamp(high, 0, size)
 

@@ -215,7 +215,7 @@ class Grouper:
     def _add(self, step: Step) -> None:
         before = self._steps[-1] if self._steps else None
         # Or the batch would go to a worker and back twice, which only kernels or a cache repay.
-        if isinstance(before, Compute) and not before.tail and self._reader.cache is None:
+        if isinstance(before, Compute) and not before.tail and not self._reader.budget:
             before.runs = Runs.IN_WORKER if step.runs is Runs.IN_WORKER else before.runs
         is_fused = isinstance(step, GraphStep) and step.is_fused
         if isinstance(before, Compute):

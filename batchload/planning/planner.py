@@ -7,7 +7,6 @@ import operator
 import warnings
 from typing import Any, Callable
 
-from batchload.bridge import operators
 from batchload.capture.deferred.step import Compute
 from batchload.formats.seeking import SeekIndex
 from batchload.planning import files, following
@@ -16,7 +15,6 @@ from batchload.planning.indexing import Indexing, indexing_of
 from batchload.planning.layers import Batched, layers
 from batchload.planning.unwrap import Stage, unwrap
 from batchload.sources.base import IndexSource, Source
-from batchload.sources.cache import ImageCache
 from batchload.sources.native import NativePlan
 from batchload.sources.photo_reader import PhotoReader
 from batchload.sources.photos import PhotoSource
@@ -89,15 +87,16 @@ def plan_for(
         reader = source.reader()
     else:
         count = len(dataset) if hasattr(dataset, "__len__") else 0
-        own_cache = ImageCache(0, cache, copies_labels=False) if cache else None
-        reader = PhotoReader(count, SeekIndex(count, seek_index), own_cache)
+        reader = PhotoReader(count, SeekIndex(count, seek_index), budget=cache or 0)
     steps = steps or Grouper(source, first_samples, vectorize, reader).steps(stages, batchify_fn)
-    is_deferred = operators.go_through_ctypes() and any(type(it) is Compute for it in steps)
-    if cache and not (is_deferred or isinstance(source, PhotoSource)):
+    is_deferred = any(type(it) is Compute for it in steps)
+    if cache and is_deferred:
+        reader.cache_files()
+    elif cache and not isinstance(source, PhotoSource):
         warnings.warn(
-            f"cache= has no effect on {source.name}: it keeps only images that batchload decodes, "
-            "those of image datasets and, in deferred code, of mx.image.imread and imdecode. "
-            "Nothing is deferred with vectorize=False. Leave cache= out",
+            f"cache= has no effect on {source.name}: it keeps the images of image datasets and, "
+            "unless vectorize=False, those that your code reads with MXNet, OpenCV or Pillow. "
+            "Leave cache= out",
             stacklevel=4,
         )
     plan = Plan(source, steps, guards, (dataset, batchify_fn))

@@ -1,4 +1,4 @@
-"""Decoded images in RAM, within a budget.
+"""A dataset's decoded images in RAM, within a budget.
 
 Nothing is ever evicted. A shuffled epoch visits every sample once, so keeping the first that fit
 gains in proportion, where any replacement would lose. Stored pixels are therefore never changed or
@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import copy
 import threading
-from typing import Any, Hashable
+from typing import Any
 
 import numpy as np
 
 from batchload.bridge import arrays
+from batchload.sources.shared_cache import SharedCache
 
 _BLOCK_BYTES = 32 << 20
 _BYTES_PER_ENTRY = 64  # its row in the tables, and its label
 
 
 class ImageCache:
-    """Images by their index in a dataset of `length`, or else by any other key.
+    """Images by their index in a dataset of `length`.
 
     With `copies_labels`, every reader gets arrays of its own, as it would from the file.
     """
@@ -30,7 +31,9 @@ class ImageCache:
         self.shapes = np.zeros((length, 3), np.int32)
         self.budget = budget
         self.count = 0
-        self.others: dict[Hashable, np.ndarray] = {}
+        self.is_changed = np.zeros(length, bool)  # such a file is read every time
+        self._stamps = np.zeros(length, np.int64)  # of each file before it was first read
+        self._shared: SharedCache | None = None
         self._labels = np.empty(length, object)
         self._copies_labels = copies_labels
         self._has_copies = False
@@ -39,8 +42,23 @@ class ImageCache:
         self._free = np.empty(0, np.uint8)  # the rest of the last block
         self._lock = threading.Lock()
 
+    def share_budget(self, shared: SharedCache) -> None:
+        self._shared = shared
+        shared.limit_to(self._unspent)
+
     def has_room(self, size: Any) -> Any:
-        return size + _BYTES_PER_ENTRY <= self._unspent
+        return size + _BYTES_PER_ENTRY <= self._unspent - (self._shared.used if self._shared else 0)
+
+    def drop_changed(self, rows: np.ndarray, stamps: np.ndarray) -> None:
+        """Comes before the files are read. A stamp of 0, as of a deleted file, changes nothing."""
+        if (self._stamps[rows] == stamps).all():
+            return
+        with self._lock:
+            known = self._stamps[rows]
+            self._stamps[rows] = np.where(known, known, stamps)
+            changed = np.unique(rows[(known != stamps) & (known != 0) & (stamps != 0)])
+            self.count -= np.count_nonzero(self.addresses[changed])
+            self.addresses[changed], self.is_changed[changed] = 0, True
 
     def labels(self, rows: np.ndarray) -> list[Any]:
         labels = self._labels[rows].tolist()
@@ -52,16 +70,15 @@ class ImageCache:
             label, self._has_copies = label.copy(), True
         self._labels[index] = label
 
-    def get(self, key: Any) -> np.ndarray | None:
+    def get(self, key: int) -> np.ndarray | None:
         """The pixels, for reading."""
-        if type(key) is not int:
-            return self.others.get(key)
-        return view_of(self, self.addresses[key], self.shapes[key]) if self.addresses[key] else None
+        address = self.addresses[key]
+        return view_of(self, address, self.shapes[key]) if address else None
 
-    def keep(self, key: Any, pixels: np.ndarray) -> None:
+    def keep(self, key: int, pixels: np.ndarray) -> None:
         """Store a copy if there is room. Any thread may call this."""
         with self._lock:
-            if self.get(key) is not None or not self.has_room(pixels.size):
+            if self.addresses[key] or self.is_changed[key] or not self.has_room(pixels.size):
                 return
             if pixels.size > len(self._free):
                 # Untouched pages take no RAM, so only what is stored counts against the budget.
@@ -70,9 +87,8 @@ class ImageCache:
             place, self._free = self._free[: pixels.size], self._free[pixels.size :]
             self._unspent -= pixels.size + _BYTES_PER_ENTRY
             place[:] = pixels.reshape(-1)
-            if type(key) is not int:
-                self.others[key] = view_of(place, place.ctypes.data, np.array(pixels.shape))
-                return
+            if self._shared:
+                self._shared.limit_to(self._unspent)
             self.count += 1
             self.shapes[key] = pixels.shape
             self.addresses[key] = place.ctypes.data  # last, since readers take no lock

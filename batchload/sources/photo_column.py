@@ -156,7 +156,7 @@ class Photos(Column):
             try:
                 if not is_done[row]:
                     image.decode_into(target)
-                if cache is not None and is_kept[row]:
+                if cache is not None and is_kept[row] and type(image.key) is int:
                     cache.keep(image.key, target)
             except OSError as error:
                 fail(image, error)  # if it is to be skipped, the kernels still visit its row

@@ -91,7 +91,8 @@ class PhotoSource(Source):
 
     def reader(self) -> PhotoReader:
         """For per-sample code, which shares this source's seek index and cache."""
-        return PhotoReader(self._length, self._index, self._cache)
+        budget = self._cache.budget if self._cache else 0
+        return PhotoReader(self._length, self._index, self._cache, budget)
 
     @property
     def is_slow(self) -> bool:
@@ -102,6 +103,8 @@ class PhotoSource(Source):
     def is_current(self) -> bool:
         if len(self._store) != self._length:
             return False
+        if self._cache is not None and 4 * self._cache.is_changed.sum() > self._length:
+            return False  # a new cache can hold those files again
         try:
             return self._cache is None or self._cached_entries == self._store.snapshot()
         except ValueError:  # a label that is an array has been replaced
@@ -119,6 +122,7 @@ class PhotoSource(Source):
             addresses, shapes = np.zeros(len(rows), np.int64), np.zeros((len(rows), 3), np.int32)
             labels = [None] * len(rows)
         else:
+            cache.drop_changed(rows, self._store.stamps(rows.tolist()))
             addresses, shapes, labels = (
                 cache.addresses[rows],
                 cache.shapes[rows],

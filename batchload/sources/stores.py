@@ -35,6 +35,10 @@ class Store:
         """The quick way, with None for what has to be fetched alone."""
         return [None] * len(indices)
 
+    def stamps(self, indices: Sequence[int]) -> np.ndarray:
+        """For each image, a number that changes when its file is written."""
+        raise NotImplementedError
+
     def origin(self, index: int) -> str:
         raise NotImplementedError
 
@@ -59,6 +63,9 @@ class RecordStore(Store):
             return [None if record is None else self.unpack(record) for record in records]
         except (DamagedFile, OverflowError):
             return super().fetch_many(indices)
+
+    def stamps(self, indices: Sequence[int]) -> np.ndarray:
+        return np.full(len(indices), _stamp(self._file.descriptor), np.int64)
 
     def origin(self, index: int) -> str:
         return f"record {index} of {self._file.path}, at byte {self.entries[index]}"
@@ -87,6 +94,9 @@ class FileStore(Store):
         items = [self.entries[index] for index in indices]
         files = reading.files([item[0] for item in items])
         return [None if data is None else (data, item[1]) for data, item in zip(files, items)]
+
+    def stamps(self, indices: Sequence[int]) -> np.ndarray:
+        return np.array([_stamp(self.entries[index][0]) for index in indices], np.int64)
 
     def origin(self, index: int) -> str:
         return os.fspath(self.entries[index][0])
@@ -147,7 +157,20 @@ class TarStore(Store):
             for data, crc, label in zip(members, header_crcs.tolist(), labels.tolist())
         ]
 
+    def stamps(self, indices: Sequence[int]) -> np.ndarray:
+        shards, places = np.unique(self.entries[list(indices), 0], return_inverse=True)
+        return np.array([_stamp(self._paths[shard]) for shard in shards], np.int64)[places]
+
     def origin(self, index: int) -> str:
         shard, offset = self.entries[index, :2].tolist()
         path = self._paths[shard]
         return f"{tar.name_at(path, offset)!r} in {path}, at byte {offset}"
+
+
+def _stamp(file: Any) -> int:
+    """0 for a file that is gone."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return 0
+    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))

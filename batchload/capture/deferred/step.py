@@ -8,6 +8,7 @@ import time
 from typing import Any, Sequence
 
 from batchload.bridge import operators, patches
+from batchload.capture.deferred import lazy_images
 from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
 from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.report import DeferStats
@@ -97,6 +98,7 @@ class DeferredStep(SampleStep):
         start = time.perf_counter()
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
         self._batches += 1
+        lazy_images.begin(session)
         if "mxnet" in sys.modules and operators.go_through_ctypes():
             # Only here, since a worker loads MXNet only if the user's code has.
             from batchload.bridge import interception

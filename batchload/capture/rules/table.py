@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 
-from batchload.capture.rules import images, layout
+from batchload.capture.rules import images, layout, pillow
 from batchload.capture.rules.calls import Effect, Rule
 
 _NUMBER_TYPES = "float16 float32 float64 uint8 int8 uint16 int16 uint32 int32 uint64 int64"
@@ -72,6 +72,14 @@ RULES: dict[str, Rule] = {
         for kind in ("brightness", "contrast", "saturation", "hue")
     },
     "_np_reshape": Rule(Effect.LAYOUT, layout.numpy_reshape),
+    "Image.copy": Rule(Effect.IMAGE, pillow.copy),
+    "Image.convert": Rule(Effect.IMAGE, pillow.convert),
+    "Image.crop": Rule(Effect.IMAGE, pillow.crop),
+    "Image.transpose": Rule(Effect.IMAGE, pillow.transpose),
+    "Image.resize": Rule(Effect.IMAGE, pillow.resize),
+    "Image.transform": Rule(Effect.IMAGE, pillow.transform),  # which `rotate` calls
+    "Image.filter": Rule(Effect.IMAGE, pillow.blur),
+    "ImageOps.expand": Rule(Effect.IMAGE, pillow.expand),
 }
 
 # Most operators of NumPy mode are aliases of legacy ones. These are not, but wherever the legacy
