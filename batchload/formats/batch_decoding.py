@@ -70,7 +70,7 @@ def decode(
     if isinstance(images, LikeImages):
         if images.files[0][: len(png.START)] == png.START:
             return np.full(len(images), _decode_pngs(images.files, shapes[0], starts, memory))
-        regions = _inside(regions, shapes)
+        regions = inside(regions, shapes)
         return index.decode(images.files, images.keys, shapes, regions, starts, memory)
     is_done = np.zeros(len(images), bool)
     jpegs: dict[int, Encoded] = {}
@@ -112,7 +112,7 @@ def _decode_jpegs(
     memory: np.ndarray,
     index: SeekIndex,
 ) -> np.ndarray:
-    regions = _inside(regions, shapes)
+    regions = inside(regions, shapes)
     turned = {}
     for row, image in enumerate(images):
         if image.turn is not None:
@@ -128,8 +128,9 @@ def _decode_jpegs(
     return is_done
 
 
-def _inside(regions: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+def inside(regions: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """A crop may reach past the edge, or lie outside, and then shows the pixels at the edge."""
-    firsts = np.minimum(np.maximum(regions[:, ::2], 0), shapes[:, :2] - 1)
-    ends = np.minimum(np.maximum(regions[:, 1::2], firsts + 1), shapes[:, :2])
-    return np.dstack([firsts, ends]).reshape(-1, 4)
+    result = np.empty_like(regions)
+    firsts = result[:, ::2] = np.minimum(np.maximum(regions[:, ::2], 0), shapes[:, :2] - 1)
+    result[:, 1::2] = np.minimum(np.maximum(regions[:, 1::2], firsts + 1), shapes[:, :2])
+    return result

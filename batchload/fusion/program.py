@@ -32,7 +32,7 @@ class Program:
     def __init__(
         self, calls: Sequence[KernelCall], shape: Shape, dtype: np.dtype, region_read: Shape | None
     ) -> None:
-        self._region_read = region_read or _EVERYTHING
+        self.region_read = region_read or _EVERYTHING
         self.shape = shape
         self.dtype = dtype
         self.is_uniform = not any(isinstance(size, np.ndarray) for size in shape)
@@ -98,7 +98,7 @@ class Program:
         runs = [Run(0, pixels.rows, None)]
         if pixels.load is not None:
             regions = np.empty((count, 4), np.int64)
-            for column, edge in zip(regions.T, self._region_read):
+            for column, edge in zip(regions.T, self.region_read):
                 column[:] = edge[first : first + count] if isinstance(edge, np.ndarray) else edge
             runs = pixels.load(regions)
         size, rest = self._field.size, self._field[6:]

@@ -142,6 +142,16 @@ def _unfilter(filtered: bytes, pixels: np.ndarray) -> bool:
         method = filtered[y * (length + 1)]
         if method > _PAETH:
             return False
+        if method == _NONE:  # this and the next are usual in masks
+            for at in range(y * length, (y + 1) * length):
+                out[np.uintp(at)] = filtered[np.uintp(at + y + 1)]
+            continue
+        if method == _LEFT and bands == 1:
+            total = 0
+            for at in range(y * length, (y + 1) * length):
+                total += filtered[np.uintp(at + y + 1)]
+                out[np.uintp(at)] = total
+            continue
         # A pixel at a time. Lanes past its bands hold anything, and the next pixel overwrites them.
         left = corner = above = zero
         for at in range(y * length, (y + 1) * length, bands):

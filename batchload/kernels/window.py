@@ -18,6 +18,15 @@ _mirror_grey = shuffle(range(15, -1, -1))
 _mirror_colour = shuffle([13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0])
 
 
+def _least(first: Size, second: Size) -> Size:
+    """A plain number stays plain, and so does not slow down all that follows."""
+    return min(first, second) if type(first) is type(second) is int else np.minimum(first, second)
+
+
+def _most(first: Size, second: Size) -> Size:
+    return -_least(-first, -second)
+
+
 class Span:
     """One axis of a window: entry i of `size` comes from `start + i * step` of the source.
 
@@ -62,13 +71,13 @@ class Span:
     def extent(self) -> tuple[Size, Size]:
         """The first source entry that it shows, and the one after the last."""
         last = self.start + self.step * (self.size - 1)
-        return np.minimum(self.start, last), np.maximum(self.start, last) + 1
+        return _least(self.start, last), _most(self.start, last) + 1
 
     def narrow(self) -> tuple[Size, Size]:
         """Read from a source of only the entries shown, one at least. Returns their range."""
         first, stop = self.extent()
-        first = np.clip(first, self.low, self.high - 1)
-        stop = np.clip(stop, first + 1, self.high)
+        first = _least(_most(first, self.low), self.high - 1)
+        stop = _least(_most(stop, first + 1), self.high)
         self.start, self.low, self.high = self.start - first, 0, stop - first
         return first, stop
 

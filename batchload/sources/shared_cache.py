@@ -91,9 +91,8 @@ class SharedCache:
             if key not in self._starts and self.has_room(pixels.nbytes):
                 start, shape = _ALIGNMENT + self.used, (*pixels.shape, 0)[:3]
                 _ENTRY.pack_into(self._memory, start, key, pixels.dtype.str.encode(), *shape)
-                np.ndarray(pixels.shape, pixels.dtype, self._memory, start + _ENTRY.size)[:] = (
-                    pixels
-                )
+                start += _ENTRY.size
+                np.ndarray(pixels.shape, pixels.dtype, self._memory, start)[:] = pixels
                 self._numbers[_USED] += _entry_bytes(pixels.nbytes)  # last: a worker may die
 
     def _entry(self, start: int) -> tuple[bytes, np.ndarray]:

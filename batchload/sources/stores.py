@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import time
 import zlib
 from typing import Any, Mapping, NamedTuple, Sequence, Tuple, Union
 
@@ -15,6 +16,8 @@ from batchload.formats.recordio import READING, DamagedFile, RecordFile, read_at
 from batchload.kernels import reading
 
 StoredImage = Tuple[Union[bytes, memoryview], Any]  # an encoded image, and its label
+
+_TICK = 0.02  # seconds; a file system's clock moves on within that
 
 
 @stored
@@ -173,4 +176,6 @@ def _stamp(file: Any) -> int:
         status = os.stat(file)
     except OSError:
         return 0
+    if 0 <= time.time() - status.st_ctime < _TICK:  # or the next write could get the same time
+        time.sleep(_TICK)
     return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))

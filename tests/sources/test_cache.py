@@ -121,3 +121,34 @@ def test_an_image_that_is_too_large_leaves_room_for_the_others(tmp_path):
     loader = DataLoader(dataset.transform_batch(T.RandomCrop(8)), 1, cache=10_000)
     list(loader)
     assert "3 of 4 images" in str(loader.explain())
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda d: d,
+        lambda d: d.transform_batch(T.Resize(16)),
+        lambda d: d.transform_first(lambda x: x.asnumpy()[1:] + len(str(x.context))),
+    ],
+)
+def test_a_changed_file_is_read_again(small, attach, count):
+    loader = DataLoader(attach(small), 6, cache="1MB")
+    list(loader)
+    for seed in (100, 200):
+        for number, (path, _) in enumerate(small.items[:count]):
+            picture(32, 32, seed + number).save(path, "JPEG")
+        assert_same(list(loader), list(DataLoader(attach(small), 6)))
+    list(loader)
+    assert f"{19 if count == 1 else 20} of 20 images" in str(loader.explain())
+
+
+def test_a_changed_record_is_read_again(tmp_path):
+    images = [encoded(picture(8, 8, seed), "BMP") for seed in range(2)]
+    dataset = vision.ImageRecordDataset(write_records(tmp_path, images, [0, 1]))
+    loader = DataLoader(dataset, 2, cache="1MB")
+    ((before, _),) = loader
+    write_records(tmp_path, images[::-1], [5, 6])
+    ((after, labels),) = loader
+    assert_same(after, before[::-1])
+    assert labels.asnumpy().tolist() == [5, 6]

@@ -347,7 +347,9 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
         is_single = len(args) == 1 and type(args[0]) is interception.result_class(self)
         if not (current.recording and is_single and interception.is_cpu(args[0].ctx)):
             return original(self, *args)
-        if gluon_blocks.does_what_its_graph_does(self):
+        checked = current.recording.stock_blocks
+        if id(self) in checked or gluon_blocks.does_what_its_graph_does(self):
+            checked[id(self)] = self
             return self.hybrid_forward(mx.nd, *args)
         nodes, values = interception.graph_of(self), list(args)
         # A node without an input may leave its shape for the whole graph to infer.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,20 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.rules import pillow
 from batchload.capture.rules.calls import Change
 from batchload.capture.rules.table import RULES
-from batchload.fusion.rules import program_for
+from batchload.common.scratch import Scratch
+from batchload.common.shapes import Pixels
+from batchload.formats.batch_decoding import inside
+from batchload.formats.decoding import Encoded
+from batchload.formats.seeking import SeekIndex
+from batchload.fusion.chain import UINT8, Chain
+from batchload.fusion.rules import add_to
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
-from batchload.sources.photo_column import Photos
-from batchload.sources.photo_reader import PhotoReader
-from batchload.steps.columns import Items
+
+_ZERO = np.zeros(1, np.int64)
+_NO_INDEX = SeekIndex(0, 0)  # for workers
+
+_scratch = Scratch()
 
 
 def change_for(name: str, given: ArrayType, mode: str, args: Any, kwargs: Any) -> Change | None:
@@ -34,15 +43,25 @@ def blank_result(name: str, function: Any, image: Any, core: Any) -> Any:
     return function(pixel) if name == "ImageOps.expand" else pixel
 
 
-def computed(expr: Expr, reader: PhotoReader) -> np.ndarray:
+def computed(expr: Expr, index: SeekIndex | None) -> np.ndarray:
     """Only what the last crop shows is decoded and resampled."""
-    is_decoded = type(expr.source) is np.ndarray
-    pixels = (Items([expr.source]) if is_decoded else Photos.of([expr.source], reader)).pixels()
-    values = np.empty(expr.type.shape, np.uint8)
-    program = program_for(expr.operations, pixels)
-    assert program.shape == values.shape  # kernels trust their arguments
+    source = expr.source
+    program = add_to(Chain(source.shape, UINT8), expr.operations).finish()
+    assert program.shape == expr.type.shape  # kernels trust their arguments
+    if type(source) is not np.ndarray:
+        source = _decoded(source, program.region_read, _NO_INDEX if index is None else index)
+    source, values = np.ascontiguousarray(source), np.empty(expr.type.shape, UINT8)
+    pixels = Pixels(source.ctypes.data, 0, _ZERO, source.shape, UINT8, source)
     program.run(pixels, values.ctypes.data)
     return values
+
+
+def _decoded(jpeg: Encoded, region: Any, index: SeekIndex) -> np.ndarray:
+    """At least that region, until this thread's next call."""
+    (memory,), shapes = _scratch.arrays(math.prod(jpeg.shape)), np.array([jpeg.shape])
+    regions = inside(np.array([region]), shapes)
+    is_done = index.decode([jpeg.data], [jpeg.key], shapes, regions, _ZERO, memory)[0]
+    return memory.reshape(jpeg.shape) if is_done else jpeg.decode()
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,6 +91,6 @@ def _gives_the_same(name: str, function: Any, image: Any, source: np.ndarray, ar
         return True
     theirs = function(image, *args)
     blank = blank_result(name, function, image, image.im.crop((0, 0, 1, 1)))
-    values = computed(Expr(source, change.operations, change.type), PhotoReader(0))
+    values = computed(Expr(source, change.operations, change.type), None)
     is_alike = blank.info == theirs.info and blank.getpalette() == theirs.getpalette()
     return is_alike and np.array_equal(values, np.atleast_3d(theirs))

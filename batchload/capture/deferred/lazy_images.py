@@ -47,7 +47,7 @@ class _Pending:
         if expr.operations or type(expr.source) is not np.ndarray:
             from batchload.capture.deferred.image_calls import computed  # it loads Numba
 
-            expr = self.expr = Expr(computed(expr, self.batch.reader), (), expr.type)
+            expr = self.expr = Expr(computed(expr, self.batch.reader.seek_index), (), expr.type)
         return expr.source
 
 

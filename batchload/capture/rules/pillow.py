@@ -95,7 +95,7 @@ def transform(
 ) -> Change:
     """For a matrix that turns or shears. Pillow has other arithmetic for one that only scales."""
     code = _FILTERS[operator.index(resample)]  # type: ignore[index]
-    require(method == Image.Transform.AFFINE and (mode == "P" or code <= op.BILINEAR))
+    require(method == Image.Transform.AFFINE and code in (op.NEAREST, op.BILINEAR))
     require(type(data) in (tuple, list) and all(isinstance(it, (int, float)) for it in data))
     (a, b, c, d, e, f), (height, width) = data, _size(size)
     require(b or d)
