@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mxnet.gluon.data import vision
 
-from batchload import DataLoader
+from batchload import DataLoader, datasets
 from batchload import transforms as T
 from batchload.formats import batch_decoding
 from batchload.formats.decoding import Encoded
@@ -145,7 +145,7 @@ def test_a_changed_file_is_read_again(small, attach, count):
 
 def test_a_changed_record_is_read_again(tmp_path):
     images = [encoded(picture(8, 8, seed), "BMP") for seed in range(2)]
-    dataset = vision.ImageRecordDataset(write_records(tmp_path, images, [0, 1]))
+    dataset = datasets.ImageRecordDataset(write_records(tmp_path, images, [0, 1]))
     loader = DataLoader(dataset, 2, cache="1MB")
     ((before, _),) = loader
     write_records(tmp_path, images[::-1], [5, 6])

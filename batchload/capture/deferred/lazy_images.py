@@ -229,7 +229,7 @@ def _recording(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.lru_cache(maxsize=None)
 def _recorders() -> list[tuple[Any, str, patches.Wrap]]:
-    from batchload.capture.rules.table import RULES  # it loads Numba
+    from batchload.capture.rules.table import RULES  # here, since it loads MXNet
 
     names = (name.partition(".") for name in RULES)
     return [

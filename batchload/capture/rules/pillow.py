@@ -17,7 +17,6 @@ from batchload.capture.rules.calls import Change
 from batchload.capture.rules.layout import require
 from batchload.graph import operations as op
 from batchload.graph.types import ArrayType
-from batchload.kernels import pillow as kernels
 
 CHANNELS = {"L": 1, "P": 1, "RGB": 3}  # by mode
 
@@ -94,6 +93,8 @@ def transform(
     fillcolor: Any = None,
 ) -> Change:
     """For a matrix that turns or shears. Pillow has other arithmetic for one that only scales."""
+    from batchload.kernels import pillow as kernels  # here, since it loads Numba
+
     code = _FILTERS[operator.index(resample)]  # type: ignore[index]
     require(method == Image.Transform.AFFINE and code in (op.NEAREST, op.BILINEAR))
     require(type(data) in (tuple, list) and all(isinstance(it, (int, float)) for it in data))
@@ -107,6 +108,8 @@ def transform(
 
 
 def blur(given: ArrayType, mode: str, filter: Any) -> Change:
+    from batchload.kernels import pillow as kernels  # here, since it loads Numba
+
     require(type(filter) is ImageFilter.GaussianBlur and mode != "P")
     require(isinstance(filter.radius, (int, float)) and 0 < filter.radius <= _LARGEST_SIGMA)
     box = kernels.box_for(filter.radius)

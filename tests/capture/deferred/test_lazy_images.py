@@ -83,9 +83,7 @@ def assert_like_pillow(function, **options):
 SIDES, PLACES = st.integers(1, 320), st.integers(-30, 120)
 COLOURS = st.sampled_from([0, 7, 255, 300, (9, 80, 200), "teal", None])
 CALLS = st.one_of(
-    st.builds(
-        "x.resize(({}, {}), {})".format, SIDES, SIDES, st.integers(0, 4) | st.none()
-    ),
+    st.builds("x.resize(({}, {}), {})".format, SIDES, SIDES, st.integers(0, 4) | st.none()),
     st.builds("x.resize((x.width * {} // 4, x.height), 2)".format, st.integers(0, 6)),
     st.builds("x.crop(({0}, {1}, {0} + {2}, {1} + {3}))".format, PLACES, PLACES, SIDES, SIDES),
     st.builds("x.crop((.5, 1.5, x.width * {0}, x.height * {0}))".format, st.floats(0, 1)),
