@@ -11,7 +11,6 @@ import os
 import pathlib
 import platform
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -24,8 +23,6 @@ from batchload.common.limits import usable_cores
 
 _PACKAGES = ("numpy", "numba", "cloudpickle", "pillow", "psutil", "isal", "simplejpeg", "tqdm")
 _NUMPY = '"numpy<2"'
-_SHARED_MEMORY = "/dev/shm"
-_LITTLE_SHARED_MEMORY = 256 * 2**20
 _PROBE_SECONDS = 120
 
 # A library's package on Debian, and on Fedora.
@@ -65,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     findings = []
-    for check in (_versions, _mxnet_builds, _mxnet_import, _cores, _shared_memory, _kernel_cache):
+    for check in (_versions, _mxnet_builds, _mxnet_import, _cores, _kernel_cache):
         for finding in check():
             print(f"{finding.topic:<15}{finding.state}", flush=True)
             findings.append(finding)
@@ -193,19 +190,6 @@ def _loads(library: str) -> bool:
 
 def _cores() -> Iterator[_Finding]:
     yield _Finding("cores", f"{usable_cores()} usable of {os.cpu_count()}")
-
-
-def _shared_memory() -> Iterator[_Finding]:
-    if not os.path.isdir(_SHARED_MEMORY):
-        yield _Finding("shared memory", f"this system has no {_SHARED_MEMORY}")
-        return
-    total, _, free = shutil.disk_usage(_SHARED_MEMORY)
-    state = f"{free >> 20:,} MB free of {total >> 20:,} MB in {_SHARED_MEMORY}"
-    fix = (
-        f"Worker processes hand over batches fastest through {_SHARED_MEMORY}, which has little "
-        "room. Enlarge it; for Docker, pass --shm-size."
-    )
-    yield _Finding("shared memory", state, fix if free < _LITTLE_SHARED_MEMORY else "")
 
 
 def _kernel_cache() -> Iterator[_Finding]:

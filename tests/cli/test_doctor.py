@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import sys
 import types
 
@@ -30,7 +29,6 @@ def test_a_healthy_environment(tmp_path, monkeypatch, capsys):
     assert re.search(f"import mxnet +works.*{mx.__version__}", report)
     assert f"0 compiled kernels in {tmp_path}" in report
     assert re.search(r"cores +\d+ usable", report)
-    assert "shared memory" in report
 
 
 def missing(library):
@@ -102,14 +100,6 @@ def test_two_builds(site, capsys):
     add_distribution(site, "mxnet-model-server", top_level="mms")
     assert main(["doctor"]) == 1
     assert "pip uninstall mxnet mxnet-cu117, then" in capsys.readouterr().out
-
-
-def test_little_shared_memory(site, capsys, monkeypatch):
-    add_package(site, "mxnet", "raise OSError")
-    monkeypatch.setattr(doctor, "_SHARED_MEMORY", str(site))
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: (64 << 20, 0, 64 << 20))
-    main(["doctor"])
-    assert "--shm-size" in capsys.readouterr().out
 
 
 def test_runs_where_nothing_imports(tmp_path):

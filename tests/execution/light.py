@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-SHARED = "batchload-" if sys.platform == "win32" else "/dev/shm/"  # in the path of shared memory
+SHARED = "batchload-" if sys.platform == "win32" else "/memfd:batchload"  # in shared memory's path
 
 
 def pid_of(_):

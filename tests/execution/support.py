@@ -49,10 +49,15 @@ class Offspring:
 
 
 def workers_of(loader, count=2):
-    """Its workers, once `count` of them are idle."""
+    """Its workers, once `count` of them are idle and ready."""
     supervisor = loader._DataLoader__executor._pool._supervisor
-    idle = eventually(lambda: len(found := list(supervisor._idle)) == count and found)
-    return [psutil.Process(process.pid) for process in idle]
+
+    def ready():
+        with supervisor._changed:
+            idle = [each for each in supervisor._idle if each.is_ready or each.await_ready()]
+            return len(idle) == count and [each._process for each in idle]
+
+    return eventually(ready)
 
 
 def shared_bytes():
@@ -63,7 +68,7 @@ def shared_bytes():
     sizes = {}
     for link in pathlib.Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if os.readlink(link).startswith("/dev/shm/"):
+            if os.readlink(link).startswith("/memfd:batchload"):
                 status = link.stat()
                 sizes[status.st_ino] = status.st_size
     return sum(sizes.values())

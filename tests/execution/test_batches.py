@@ -4,6 +4,7 @@ import collections
 import itertools
 import multiprocessing
 import os
+import pickle
 import threading
 import time
 
@@ -16,8 +17,9 @@ from hypothesis.extra import numpy as hnp
 from mxnet import gluon
 from mxnet.gluon.data.vision import transforms as stock
 
+from batchload.execution.processes import pickling
 from batchload.execution.processes.descriptors import nameless_file
-from batchload.execution.processes.messages import Message, compact
+from batchload.execution.processes.messages import compact
 from batchload.execution.processes.slot import Slot
 from batchload.steps import trees
 from batchload.steps.columns import Items
@@ -78,8 +80,8 @@ def test_only_the_opaque_step_runs_in_workers_and_pixels_stay_uint8(load, monkey
     def opaque(image):
         return mx.nd.array(np.sort(image.asnumpy(), axis=0), dtype="uint8")
 
-    received, read = [], Slot.read
-    monkeypatch.setattr(Slot, "read", lambda *args: received.append(read(*args)) or received[-1])
+    received, read = [], Slot.receive
+    monkeypatch.setattr(Slot, "receive", lambda *args: received.append(read(*args)) or received[-1])
     dataset = image_dataset(4, height=64, width=64).transform_first(opaque)
     dataset = dataset.transform_first(stock.ToTensor())
     assert_same(list(load(dataset)), gluons(dataset))
@@ -194,6 +196,17 @@ def test_any_samples_come_through_a_slot_unchanged(samples, repeats):
     samples *= repeats
     with nameless_file() as file:
         sender, receiver = multiprocessing.Pipe()
-        assert Message.of(compact(Items(samples))).send(sender, Slot(file))
-        arrived = Message.receive(receiver, Slot(file)).opened()
+        Slot(file, sender).send(pickling.packed(compact(Items(samples))))
+        arrived = pickling.loads(*Slot(file, receiver).receive())
     assert_same(trees.samples(arrived, len(samples)), samples)
+
+
+def test_a_record_file_that_is_being_written_is_refused_and_keeps_its_records(load, tmp_path):
+    writer = mx.recordio.MXRecordIO(str(tmp_path / "log.rec"), "w")
+    writer.write(b"first")
+    with pytest.raises(pickle.PicklingError, match=r"held\[0\] \(MXRecordIO\).*open for writing"):
+        load(light.Indexed(4, max, writer), "spawn")
+    writer.write(b"second")
+    writer.close()
+    reader = mx.recordio.MXRecordIO(str(tmp_path / "log.rec"), "r")
+    assert [reader.read(), reader.read()] == [b"first", b"second"]

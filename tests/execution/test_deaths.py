@@ -41,17 +41,17 @@ def test_a_busy_worker_that_dies_is_replaced(load, method, death, tmp_path, undi
 @pytest.mark.parametrize(
     "number", [signal.SIGTERM] if WINDOWS else [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM]
 )
-def test_an_idle_worker_that_dies_is_replaced_unprompted(load, method, number, undisturbed):
+def test_an_idle_worker_that_dies_is_replaced(load, method, number, undisturbed):
     loader = load(numbers(light.noisy), method)
     assert_same(list(loader), undisturbed[0])
     victim, survivor = workers_of(loader)
-    with pytest.warns(RuntimeWarning, match=f"{victim.pid} died while idle") as caught:
-        victim.send_signal(number)
-        eventually(lambda: len(caught))
-    supervisor = workers_of(loader)
-    assert survivor in supervisor
-    assert victim not in supervisor
-    assert_same(list(loader), undisturbed[1])
+    victim.send_signal(number)
+    eventually(lambda: is_gone(victim))
+    with pytest.warns(RuntimeWarning, match=f"{victim.pid} died while idle"):
+        assert_same(list(loader), undisturbed[1])
+    workers = workers_of(loader)
+    assert survivor in workers
+    assert victim not in workers
 
 
 @pytest.mark.filterwarnings("ignore:batchload's")

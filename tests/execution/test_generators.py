@@ -11,6 +11,8 @@ from tests.execution.support import METHODS, numbers
 
 
 def noisy_dataset():
+    named = random.Random()
+
     class Noisy:
         shared = random.Random()
 
@@ -18,12 +20,17 @@ def noisy_dataset():
             self.generators = {"new": np.random.default_rng(), "old": np.random.RandomState()}
             self.draw = functools.partial(np.random.default_rng().uniform, 0)
 
+        @staticmethod
+        def noise():
+            return named.random()
+
         def __len__(self):
             return 12
 
         def __getitem__(self, index):
             new, old = self.generators.values()
-            return np.array([new.random(), old.randn(), self.draw(), self.shared.random()])
+            drawn = self.draw(), self.shared.random(), self.noise()
+            return np.array([new.random(), old.randn(), *drawn])
 
     return Noisy()
 
@@ -34,7 +41,7 @@ def two_epochs(loader):
 
 def test_held_generators_never_repeat_and_follow_the_seed(load):
     draws = two_epochs(load(noisy_dataset(), batch_size=3))
-    assert len(set(draws)) == 96
+    assert len(set(draws)) == 120
     assert two_epochs(load(noisy_dataset(), "spawn", batch_size=3, num_workers=1)) == draws
     assert two_epochs(load(noisy_dataset(), batch_size=3, seed=2)) != draws
 

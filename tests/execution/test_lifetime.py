@@ -16,7 +16,6 @@ import psutil
 import pytest
 
 from batchload import DataLoader
-from batchload.execution.processes.slot import warn_of_small_shared_memory
 from tests.execution import light
 from tests.execution.support import METHODS, eventually, is_gone, numbers, shared_bytes, workers_of
 from tests.helpers import ROOT, WINDOWS, assert_same, not_on_windows
@@ -60,7 +59,7 @@ with warnings.catch_warnings(record=True) as caught:
         with batchload.DataLoader(dataset, 4, num_workers=2, start_method=method) as loader:
             for _ in range(2):
                 assert (np.concatenate([batch.asnumpy() for batch in loader]) == values).all()
-print(sum("--shm-size" in str(each.message) for each in caught))
+print(sum("memory" in str(each.message) for each in caught))
 """
 
 
@@ -165,7 +164,7 @@ def test_however_the_parent_ends_nothing_is_left(ending, tmp_path):
     assert not glob.glob("/dev/shm/batchload*")
 
 
-def test_shared_memory_that_is_too_small():
+def test_a_small_dev_shm_does_not_matter():
     mount = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && exec "$@"'
     cramped = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     if not shutil.which("unshare") or subprocess.run([*cramped, "true"]).returncode:
@@ -173,16 +172,13 @@ def test_shared_memory_that_is_too_small():
     result = subprocess.run(
         [*cramped, sys.executable, "-c", CRAMPED], cwd=ROOT, capture_output=True, text=True
     )
-    assert result.stdout == "1\n", result.stderr
+    assert result.stdout == "0\n", result.stderr
 
 
 @not_on_windows("limit on the size of a file")
-def test_workers_that_cannot_grow_their_slots_use_the_pipe(load, method):
-    warn_of_small_shared_memory.cache_clear()
-    loader = load(numbers(lambda value: (np.full(50_000, value), np.zeros(0))), method)
+def test_a_batch_for_which_there_is_no_room_is_a_clear_error(load, method):
+    loader = load(numbers(lambda value: np.full(50_000, value)), method)
     for worker in workers_of(loader):
         worker.rlimit(psutil.RLIMIT_FSIZE, (500_000, 500_000))
-    with pytest.warns(RuntimeWarning, match="Shared memory is too small") as caught:
-        last_values = [batch[0].asnumpy()[:, -1] for batch in loader]
-    assert len(caught) == 1
-    assert np.concatenate(last_values).tolist() == [*range(24)]
+    with pytest.raises(MemoryError, match="no room for the memory that workers share"):
+        list(loader)

@@ -206,6 +206,7 @@ SIZE = COPIED = 0
 options = types.SimpleNamespace(sizes=[0])
 table, is_loaded = None, False
 """,
+    "setup_pillow.py": "from PIL import Image as Im\nIm.MAX_IMAGE_PIXELS = 5",
     "log.py": "open(__file__ + '.txt', 'a').write('imported')",
     "reader.py": """
 import numpy as np
@@ -219,13 +220,13 @@ class Reader:
         return 1
 
     def __getitem__(self, index):
-        from PIL import ImageFile
+        from PIL import Image, ImageFile
         len(self)
         assigned = settings.SIZE, settings.options.sizes[0], ImageFile.LOAD_TRUNCATED_IMAGES
-        return np.array([COPIED, *assigned, settings.table[0]])
+        return np.array([COPIED, *assigned, settings.table[0], Image.MAX_IMAGE_PIXELS])
 """,
     "job.py": """
-import batchload, log, project.settings
+import batchload, log, setup_pillow, project.settings
 from PIL import ImageFile
 from reader import Reader
 from project.settings import options as chosen
@@ -247,7 +248,7 @@ def test_settings_that_the_script_assigns_reach_spawned_workers(tmp_path):
     (tmp_path / "project").mkdir()
     for name, text in PROJECT.items():
         (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[0, 2, 3, 1, 7]"] * 2
+    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[0, 2, 3, 1, 7, 5]"] * 2
     assert (tmp_path / "log.py.txt").read_text() == "imported"
 
 
@@ -322,3 +323,65 @@ def test_settings_reach_light_workers_however_they_were_made(tmp_path):
         (tmp_path / name).write_text(text)
     printed = run_python(tmp_path / "job.py").stdout.strip()
     assert printed == "[1, 2, 1, 3, 4, 5, 6, 7, 8, 1, 1, 1, 0]"
+
+
+IMPORTS = {
+    "config.py": """
+CLASSES, recipe = ["a"], None
+ACTIVE, LARGE = {"size": 1}, {"size": 5}
+SMALL, ORDER, STEPS = ACTIVE, {1: "a", 4: "b"}, {"train": [abs]}
+
+def scaling(factor):
+    return lambda value: factor * value
+
+scale = scaling(1)
+""",
+    "reader.py": """
+import numpy as np
+import config
+
+config.CLASSES.append("b")
+
+class Recipe:
+    size = 0
+
+class Reader:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        np.random.random()
+        made = len(config.CLASSES), config.recipe.size, config.scale(1)
+        chosen = config.ACTIVE["size"], config.SMALL["size"], config.STEPS["TRAIN".lower()][0](-6)
+        return np.array([*made, *chosen, *config.ORDER], np.int32)
+""",
+    "job.py": """
+import batchload, config, pickle, reader
+
+def load():
+    return list(batchload.DataLoader(reader.Reader(), 1, num_workers=1, start_method="spawn"))
+
+config.recipe, config.scale = reader.Recipe(), config.scaling(8)
+config.recipe.size, config.STEPS["train"] = 3, [int]
+config.ACTIVE, config.ORDER = config.LARGE, {4: "b", 1: "a"}
+print(load()[0][0].asnumpy().tolist())
+
+class Broken:
+    def __reduce__(self):
+        return int, ("no number",)
+
+config.recipe = Broken()
+try:
+    load()
+except pickle.UnpicklingError as error:
+    print(error)
+""",
+}
+
+
+def test_settings_outlast_later_imports_and_one_that_cannot_be_made_is_an_error(tmp_path):
+    for name, text in IMPORTS.items():
+        (tmp_path / name).write_text(text)
+    values, error = run_python(tmp_path / "job.py").stdout.splitlines()
+    assert values == "[2, 3, 8, 5, 1, -6, 4, 1]"
+    assert error.startswith("the setting config.recipe cannot be made in a worker")

@@ -5,5 +5,5 @@ batch into that worker's shared memory, waits, and reads the result back. Worker
 dataset of arrays and run no kernels, and a dead one costs one repeated call.
 
 Shared memory is always a file without a name, so that nothing is left behind however a process
-ends. Its space is reserved before it is touched, so that a full file system is never a SIGBUS.
+ends. It is written before it is mapped, so that a full disk is never a SIGBUS.
 """

@@ -7,6 +7,7 @@ shared memory would outlive its use.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from batchload.bridge import patches
 
 Closable = TypeVar("Closable")
 
-SHARED_FOLDER = "/dev/shm"
+_CLOSE_ON_EXEC = 1
 
 _private: weakref.WeakSet[Any] = weakref.WeakSet()
 _inherited = threading.local()
@@ -30,10 +31,24 @@ def private(resource: Closable) -> Closable:
 
 
 def nameless_file(in_memory: bool = True) -> IO[bytes]:
-    if in_memory and sys.platform != "win32":
-        with contextlib.suppress(OSError):  # there is no such folder, or it takes no more files
-            return _nameless_file_in(SHARED_FOLDER)
-    return _nameless_file_in(None)
+    """On Linux it can lie in memory, outside /dev/shm, which is small in containers."""
+    # Conda's Python has no `os.memfd_create`.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    if in_memory and create and (descriptor := create(b"batchload", _CLOSE_ON_EXEC)) >= 0:
+        return private(open(descriptor, "r+b", buffering=0))
+    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-"))
+
+
+def write_all(file: IO[bytes], data: Any) -> None:
+    rest = memoryview(data)
+    try:
+        while rest:  # an unbuffered file may take only a part at a time
+            rest = rest[file.write(rest) :]
+    except OSError as error:
+        raise MemoryError(
+            f"there is no room for the memory that workers share ({error}); free some memory, "
+            "point TMPDIR to a larger disk, or pass thread_pool=True"
+        ) from error
 
 
 def fork_keeping(*kept: Any) -> int:
@@ -42,10 +57,6 @@ def fork_keeping(*kept: Any) -> int:
         return os.fork()
     finally:
         _inherited.resources = ()
-
-
-def _nameless_file_in(folder: str | None) -> IO[bytes]:
-    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-", dir=folder))
 
 
 def _close_in_child() -> None:

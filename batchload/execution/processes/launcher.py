@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import multiprocessing
 import os
 import pickle
@@ -15,9 +14,9 @@ from typing import Sequence
 from batchload.bridge import arrays
 from batchload.bridge.modes import Modes
 from batchload.execution import fork_gate
-from batchload.execution.processes import open_files, payload, worker
+from batchload.execution.processes import interpreter, open_files, payload, worker
 from batchload.execution.processes.descriptors import fork_keeping
-from batchload.execution.processes.interpreter import Interpreter
+from batchload.execution.processes.messages import Identity
 from batchload.execution.processes.process import Process
 from batchload.execution.processes.worker_handles import handle_of
 from batchload.steps.base import Step
@@ -36,9 +35,7 @@ class Launcher:
         self.bytes_with_mxnet = 0  # what each worker needs, if each has to load MXNet
         self._steps, self._fallbacks = steps, fallbacks
         self._modes = Modes.current()
-        self._interpreter = Interpreter()
         self._code: payload.Payload | None = None
-        self._code_memory: mmap.mmap | None = None
         self._template: Process | None = None
         self._first: Process | None = None
         try:
@@ -61,10 +58,26 @@ class Launcher:
         return self._code is None or self._code.has_fallbacks
 
     def start(self) -> Process:
-        """A new worker, to be passed to `await_worker`."""
+        """A new worker, which may still be starting."""
+        process, self._first = self._first or self._launch(), None
+        # Numbered and named as the workers of a `multiprocessing.Pool`, which Gluon's are.
+        number = next(multiprocessing.process._process_counter)  # type: ignore[attr-defined]
+        loader = multiprocessing.current_process()
+        numbers = (*loader._identity, number)
+        name = f"{_WORKER_NAMES[self.method]}PoolWorker-{':'.join(map(str, numbers))}"
+        process.tell(Identity(name, numbers, loader.name, os.getpid()))
+        return process
+
+    def close(self) -> None:
         if self._first is not None:
-            first, self._first = self._first, None
-            return first
+            self._first.end()
+        if self._template is not None:
+            self._template.end(_TEMPLATE_GRACE)
+        if self._code is not None:
+            self._code.memory.close()
+            self._code.file.close()
+
+    def _launch(self) -> Process:
         if self._template is None:
             return self._spawn()
         if not self._template.is_alive():
@@ -78,32 +91,11 @@ class Launcher:
         process.launched(None)
         return process
 
-    def await_worker(self, process: Process) -> None:
-        if not process.is_ready:
-            process.await_ready()
-        if self._template is None:
-            _assign(process, worker.AS_WORKER)
-        # Numbered and named as the workers of a `multiprocessing.Pool`, which Gluon's are.
-        number = next(multiprocessing.process._process_counter)  # type: ignore[attr-defined]
-        parent = multiprocessing.current_process()
-        identity = (*parent._identity, number)
-        name = f"{_WORKER_NAMES[self.method]}PoolWorker-{':'.join(map(str, identity))}"
-        _assign(process, (name, identity, parent.name, os.getpid()))
-
-    def close(self) -> None:
-        if self._first is not None:
-            self._first.end()
-        if self._template is not None:
-            self._template.end(_TEMPLATE_GRACE)
-        if self._code is not None:
-            self._code.file.close()
-        if self._code_memory is not None:
-            self._code_memory.close()
-
     def _fork_template(self) -> None:
         template = self._template = Process()
         worker.flush_streams()
-        files = open_files.noted([*self._steps, *self._fallbacks])
+        steps = [*self._steps, *self._fallbacks]
+        files = open_files.noted(steps)
         with fork_gate.closed():
             arrays.wait_for_all()  # a fork aborts on an operator's error that nobody has seen
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
@@ -111,7 +103,6 @@ class Launcher:
                 pid = fork_keeping(template.handles.connection)
                 if pid == 0:
                     with worker.exiting():
-                        steps = worker.Steps([*self._steps, *self._fallbacks])
                         worker.run_template(template.handles.connection, steps, files)
                 template.launched(pid)
             finally:
@@ -132,8 +123,7 @@ class Launcher:
         """The first process finds out whether the code needs MXNet, and so what it is to be."""
         if self._code is None:
             with fork_gate.busy():
-                self._code = payload.write(self._steps, self._fallbacks)
-            self._code_memory = payload.held_in_memory(self._code.file)
+                self._code = payload.write(self._steps, self._fallbacks, self._modes)
         process = self._spawn()
         try:
             ready = process.await_ready()
@@ -142,7 +132,7 @@ class Launcher:
             raise
         if self.method == "forkserver" or (may_fork and ready.bytes_with_mxnet):
             self.method, self._template = "forkserver", process
-            _assign(process, worker.AS_TEMPLATE)
+            process.tell(None)
         else:
             self._first, self.bytes_with_mxnet = process, ready.bytes_with_mxnet
 
@@ -151,7 +141,7 @@ class Launcher:
         process = Process()
         handles = [*process.handles.numbers(), handle_of(self._code.file)]
         try:
-            pid = self._interpreter.start(handles, tuple(self._modes), self._code.needs_mxnet)
+            pid = interpreter.start(handles, self._code.start)
         except OSError:
             process.end()
             raise
@@ -164,8 +154,3 @@ def default_start_method() -> str:
         multiprocessing.get_start_method(allow_none=True)
         or multiprocessing.get_all_start_methods()[0]
     )
-
-
-def _assign(process: Process, role: object) -> None:
-    with contextlib.suppress(OSError):  # if it has died since, it is found dead later
-        process.connection.send(role)

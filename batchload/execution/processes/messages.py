@@ -1,9 +1,8 @@
-"""What loader and worker say to each other, with the arrays going through the slot."""
+"""What loader and worker say to each other."""
 
 from __future__ import annotations
 
 import contextlib
-import pickle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,7 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import RowProblem
-from batchload.execution.processes import pickling
 from batchload.execution.processes.packed_error import PackedError
-from batchload.execution.processes.slot import Slot
 from batchload.sampling.task import Task
 from batchload.steps import collate, trees
 from batchload.steps.batch import Timing
@@ -28,6 +25,15 @@ class Ready(NamedTuple):
     pid: int
     bytes_with_mxnet: int = 0  # its private memory, if it has loaded a copy of MXNet
     error: PackedError | None = None
+
+
+class Identity(NamedTuple):
+    """What `multiprocessing` is to say of a worker. A process that gets None is the template."""
+
+    name: str
+    numbers: tuple[int, ...]
+    loader_name: str
+    loader_pid: int
 
 
 class Request(NamedTuple):
@@ -48,37 +54,6 @@ class Reply(NamedTuple):
     failures: dict[int, tuple[Any, PackedError]]
     timings: list[Timing]
     bytes_with_mxnet: int
-
-
-class Message(NamedTuple):
-    """A pickled request or reply, with its arrays apart."""
-
-    buffers: list[Any]  # the pickle, then the arrays
-    went_by_pipe: bool = False
-
-    @classmethod
-    def of(cls, content: Any, by_value: bool = False) -> Message:
-        pickler = pickling.Pickler(by_value, apart=True)
-        data = pickler.dumps(content)
-        return cls([memoryview(data), *pickler.buffers])
-
-    def send(self, connection: Any, slot: Slot) -> bool:
-        """Returns whether the slot had room. If so, this cannot block on the other side."""
-        fits = slot.write(self.buffers)
-        connection.send_bytes(pickle.dumps((len(self.buffers), fits)))
-        for buffer in () if fits else self.buffers:
-            connection.send_bytes(buffer)
-        return fits
-
-    @classmethod
-    def receive(cls, connection: Any, slot: Slot) -> Message:
-        count, fits = pickle.loads(connection.recv_bytes())
-        if fits:
-            return cls(slot.read(count))
-        return cls([bytearray(connection.recv_bytes()) for _ in range(count)], went_by_pipe=True)
-
-    def opened(self) -> Any:
-        return pickling.loads(self.buffers[0], self.buffers[1:])
 
 
 def compact(data: trees.Tree) -> trees.Tree:

@@ -1,114 +1,121 @@
 """The user's code for workers that are not forked from us, with one shared copy of its arrays.
 
-The file holds the arrays and the pickles, then a table of contents, then where that begins. Workers
-map it copy-on-write.
+The file holds the arrays and the pickles, then its `_Contents`. Workers map it copy-on-write.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
+import importlib
 import mmap
 import multiprocessing
 import os
 import pickle
-import struct
 import sys
 import types
+from multiprocessing import spawn
 from typing import IO, Any, NamedTuple, Sequence
 
 import numpy as np
+import psutil
 
-from batchload.bridge import arrays
+from batchload.bridge import arrays, patches
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.execution.processes import module_state, pickling
-from batchload.execution.processes.descriptors import nameless_file, private
-from batchload.execution.processes.slot import warn_of_small_shared_memory
+from batchload.bridge.modes import Modes
+from batchload.common.limits import available_memory
+from batchload.execution.processes import module_state, pickling, reachable
+from batchload.execution.processes.descriptors import nameless_file, private, write_all
 from batchload.steps.base import Step
 
 _SHARED_FROM_BYTES = 512
 _ALIGNMENT = 64
-_FOOTER = struct.Struct("<Q")
 
-_memory: Any = None  # in a worker: the mapped file
+# In a worker: the mapped file, and what it holds.
+_memory: memoryview
+_contents: _Contents
 
 
 class Payload(NamedTuple):
     file: IO[bytes]
+    memory: mmap.mmap
+    start: int  # of the contents
     has_fallbacks: bool
-    needs_mxnet: bool  # in a way that unpickling would not show
 
 
-def write(steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
-    try:
-        return _write(nameless_file(), steps, fallbacks)
-    except _NoRoom:
-        warn_of_small_shared_memory()
-    try:
-        return _write(nameless_file(in_memory=False), steps, fallbacks)
-    except _NoRoom as error:
-        raise OSError(
-            "neither shared memory nor the temporary folder has room for the dataset's arrays; "
-            "point TMPDIR to a larger disk, or use thread_pool=True"
-        ) from error.__cause__
+class _Contents(NamedTuple):
+    """A slice says where a pickle lies in the file."""
+
+    steps: slice
+    fallbacks: slice
+    states: dict[str, slice]  # by module
+    imports: list[str]  # the user's modules that the steps come from, and MXNet if they need it
+    modes: Modes
+    preparation: dict[str, Any]  # for `multiprocessing`; a Manager's proxies need its key
 
 
-def held_in_memory(file: IO[bytes]) -> mmap.mmap:
-    """Map every page in the loader too.
-
-    Linux counts a page that only one process has touched as that process's own, so a worker would
-    seem to grow with the dataset.
-    """
-    memory = private(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE].max()
-    return memory
-
-
-def read(file: IO[bytes]) -> tuple[list[Step], memoryview]:
-    """Take on the loader's folder, arguments and settings. Returns steps and pickled fallbacks."""
-    global _memory
-    _memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    (start,) = _FOOTER.unpack(_memory[-_FOOTER.size :])
-    spans, folder, sys.argv[:], key, modules = pickle.loads(_memory[start : -_FOOTER.size])
-    multiprocessing.current_process().authkey = key  # which a Manager's proxies need
-    with contextlib.suppress(OSError):
-        os.chdir(folder)
-    steps, fallbacks = (memoryview(_memory)[start : start + size] for start, size in spans)
-    module_state.adopt(modules)
-    return pickling.loads(steps), fallbacks
-
-
-class _NoRoom(BaseException):
-    """Passes through the handlers that report what cannot be pickled."""
-
-
-def _write(file: IO[bytes], steps: Sequence[Step], fallbacks: Sequence[Step]) -> Payload:
+def write(steps: Sequence[Step], fallbacks: Sequence[Step], modes: Modes) -> Payload:
+    # A copy of the arrays may be as large as this process. If that would not fit, it goes to disk.
+    file = nameless_file(in_memory=psutil.Process().memory_info().rss < available_memory())
     try:
         sharer = _Sharer(file, {})
-        pickles = [_pickled(sharer, steps), b""]
-        # They are rarely needed, and can run in the loader instead.
-        with contextlib.suppress(pickle.PicklingError):
-            pickles[1] = _pickled(_Sharer(file, sharer.written), fallbacks)
-        spans = [(_append(file, data), len(data)) for data in pickles]
+        dumps = functools.partial(_try_pickling, file, sharer.written)
+        pickled = _pickled(sharer, steps)
+        spare = dumps(list(fallbacks)) or b""  # they are rarely needed, and can run in the loader
+        states = module_state.noted([*steps, *fallbacks], dumps)
+        needs_mxnet = sharer.imports_mxnet or any(step.gets_mxnet for step in steps)
         key = bytes(multiprocessing.current_process().authkey)
-        modules = module_state.noted(
-            [*steps, *fallbacks], lambda value: _Sharer(file, sharer.written).dumps(value)
+        contents = _Contents(
+            _append(file, pickled),
+            _append(file, spare),
+            {name: _append(file, pickle.dumps(state)) for name, state in states.items()},
+            ["mxnet"] * needs_mxnet + list(filter(reachable.is_own, sharer.modules)),
+            modes,
+            {"dir": os.getcwd(), "sys_argv": sys.argv, "authkey": key},
         )
-        contents = pickle.dumps((spans, os.getcwd(), sys.argv, key, modules))
-        _append(file, _FOOTER.pack(_append(file, contents)), aligned=False)
+        start = _append(file, pickle.dumps(contents)).start
     except BaseException:
         file.close()
         raise
-    needs_mxnet = sharer.imports_mxnet or any(step.gets_mxnet for step in steps)
-    return Payload(file, bool(pickles[1]), needs_mxnet)
+    # Linux would count a page that only one worker has touched as that worker's own.
+    memory = private(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE].max()
+    return Payload(file, memory, start, bool(spare))
+
+
+def read(file: IO[bytes], start: int) -> list[Step]:
+    """Take on the loader's folder, arguments and settings, and return its steps."""
+    global _memory, _contents
+    _memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    _contents = pickle.loads(_memory[start:])
+    spawn.prepare(_contents.preparation)
+    patches.when_loaded("mxnet", lambda mxnet: _contents.modes.adopt())
+    # A module gets its settings before the next one reads them, and again once all have run.
+    for is_final in (False, True):
+        for name in _contents.states:
+            patches.when_loaded(name, functools.partial(_update_module, name, is_final))
+        for name in _contents.imports:
+            importlib.import_module(name)
+    return pickling.loads(_memory[_contents.steps])
+
+
+def read_fallbacks() -> list[Step]:
+    return pickling.loads(_memory[_contents.fallbacks])
+
+
+def _update_module(name: str, is_final: bool, module: types.ModuleType) -> None:
+    state = pickle.loads(_memory[_contents.states[name]])
+    module_state.update(module, state, name, functools.partial(_try_pickling, None, {}), is_final)
 
 
 def _pickled(sharer: _Sharer, steps: Sequence[Step]) -> bytes:
     try:
         return sharer.dumps(list(steps))
+    except MemoryError:
+        raise
     except Exception as error:
-        culprit = _culprit(list(steps), set()) or "the dataset"
+        paths = (path for path, value in reachable.with_paths(steps) if value is sharer.latest)
+        culprit = f"{next(paths, '') or 'a part of the dataset'} ({type(sharer.latest).__name__})"
         raise pickle.PicklingError(
             f"{culprit} cannot be sent to a worker process ({error}); create it on first use "
             "inside the worker, or take it from a multiprocessing.Manager if it is to be shared. "
@@ -116,16 +123,30 @@ def _pickled(sharer: _Sharer, steps: Sequence[Step]) -> bytes:
         ) from error
 
 
+def _try_pickling(file: IO[bytes] | None, written: dict[int, Any], value: Any) -> bytes | None:
+    try:
+        return _Sharer(file, written).dumps(value)
+    except MemoryError:
+        raise
+    except Exception:
+        return None
+
+
 class _Sharer(pickling.Pickler):
-    """Writes large arrays to `file`. Without one, it only tries whether the rest can be pickled."""
+    """Writes large arrays to `file`. Without one it leaves them out, for a comparison."""
 
     def __init__(self, file: IO[bytes] | None, written: dict[int, tuple[Any, int]]) -> None:
         super().__init__(by_value=True, apart=False)
         self.written = written  # by id: the array, which keeps that id, and where it starts
         self.imports_mxnet = False
+        self.modules: list[str] = []  # which unpickling imports
+        self.latest: Any = None  # to blame if pickling fails
         self._file = file
 
     def reducer_override(self, value: Any) -> Any:
+        self.latest = value
+        if isinstance(value, (type, types.FunctionType)) and "<" not in value.__qualname__:
+            self.modules.append(value.__module__)
         if isinstance(value, types.FunctionType):
             names = value.__code__.co_names
             self.imports_mxnet |= any(name.partition(".")[0] == "mxnet" for name in names)
@@ -139,33 +160,19 @@ class _Sharer(pickling.Pickler):
             return super().reducer_override(value)
         if self._file is None:
             return list, ()
-        mapped = pickling.place_in_file(values)
+        mapped = _place_in_file(values)
         if mapped is not None:
             return _mapped, (*mapped, values.shape, values.dtype, values.strides, type(value))
         if id(value) not in self.written:
-            self.written[id(value)] = value, _append_array(self._file, values)
+            flat = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+            self.written[id(value)] = value, _append(self._file, flat).start
         return _shared, (self.written[id(value)][1], values.shape, values.dtype, library)
 
 
-def _append_array(file: IO[bytes], values: np.ndarray) -> int:
-    rows = max((1 << 24) * len(values) // values.nbytes, 1)  # a strided array goes in pieces
-    pieces = (np.ascontiguousarray(values[at : at + rows]) for at in range(0, len(values), rows))
-    starts = [
-        _append(file, piece.reshape(-1).view(np.uint8), aligned=not number)
-        for number, piece in enumerate(pieces)
-    ]
-    return starts[0]
-
-
-def _append(file: IO[bytes], data: Any, aligned: bool = True) -> int:
-    try:
-        start = file.seek(file.tell() + -file.tell() % _ALIGNMENT * aligned)
-        rest = memoryview(data).cast("B")
-        while rest:
-            rest = rest[file.write(rest) :]
-    except OSError as error:
-        raise _NoRoom from error
-    return start
+def _append(file: IO[bytes], data: Any) -> slice:
+    start = file.seek(file.tell() + -file.tell() % _ALIGNMENT)
+    write_all(file, data)
+    return slice(start, start + len(data))
 
 
 def _shared(start: int, shape: tuple[int, ...], dtype: np.dtype, library: ArrayLibrary) -> Any:
@@ -173,55 +180,33 @@ def _shared(start: int, shape: tuple[int, ...], dtype: np.dtype, library: ArrayL
     return values if library is ArrayLibrary.NUMPY else arrays.borrow(values, library)
 
 
+def _place_in_file(values: np.ndarray) -> tuple[str, str, int] | None:
+    """The file, mode and offset of a memory map, or of a view of one."""
+    root: Any = values
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
+    # A copy-on-write map may hold changes that its file lacks.
+    if not is_map or root.mode == "c" or not root.filename or _is_gone(root.filename):
+        return None
+    offset = root.offset + values.ctypes.data - root.ctypes.data
+    return os.fspath(root.filename), "r" if root.mode == "r" else "r+", offset
+
+
+def _is_gone(path: Any) -> bool:
+    """Whether a mapped file was deleted. Another may have taken its name since."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        if b" %s (deleted)\n" % os.fsencode(os.path.realpath(path)) in maps.read():
+            return True
+    return not os.path.isfile(path)
+
+
 def _mapped(
     path: str, mode: Any, offset: int, shape: Any, dtype: np.dtype, strides: Any, cls: Any
 ) -> np.ndarray:
-    whole = _whole_file(path, mode)
-    values = np.ndarray(shape, dtype, whole, offset, strides).view(cls)
-    if cls is np.memmap:  # with the file's name and mode, its rows can go back without a copy
-        values.__array_finalize__(whole)
-    return values
+    return np.ndarray(shape, dtype, _whole_file(path, mode), offset, strides).view(cls)
 
 
 @functools.lru_cache(maxsize=None)
 def _whole_file(path: str, mode: Any) -> np.memmap:
     return np.memmap(path, np.uint8, mode)
-
-
-def _culprit(value: Any, seen: set[int], name: str = "") -> str:
-    """The path to the innermost thing in `value` that cannot be pickled."""
-    if id(value) in seen:
-        return ""
-    seen.add(id(value))
-    try:
-        _Sharer(None, {}).dumps(value)
-    except Exception:
-        inner = (_culprit(part, seen, part_name) for part_name, part in _parts_of(value, name))
-        return next(filter(None, inner), f"{name} ({type(value).__name__})")
-    return ""
-
-
-def _parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
-    """What `value` holds, each under the name that a message would give it."""
-    if isinstance(value, types.MethodType):
-        return [(name or type(value.__self__).__name__, value.__self__)]
-    if isinstance(value, types.FunctionType):
-        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
-        used = {
-            key: value.__globals__[key]
-            for key in value.__code__.co_names
-            if key in value.__globals__
-        }
-        with contextlib.suppress(ValueError):  # a variable that is not assigned yet
-            used.update((key, cell.cell_contents) for key, cell in cells)
-        return [(f"{key}, used by {value.__name__},", part) for key, part in used.items()]
-    is_ours = type(value).__module__.startswith("batchload.")
-    if isinstance(value, (list, tuple)):
-        return [(name and f"{name}[{at}]", part) for at, part in enumerate(value[:100])]
-    if isinstance(value, dict):
-        return [(f"{name}[{key!r}]", part) for key, part in itertools.islice(value.items(), 100)]
-    attributes = getattr(value, "__dict__", {}).items()
-    return [
-        ("" if is_ours else f"{name or type(value).__name__}.{key}", part)
-        for key, part in attributes
-    ]

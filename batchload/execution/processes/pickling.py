@@ -7,21 +7,17 @@ that the user catches. A forked worker has the same ids to begin with.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
-import mmap
-import os
 import pickle
 import sys
-from typing import Any, Iterable, Iterator
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from batchload.bridge import arrays, handles
 
-_MAPPED_FROM_BYTES = 4 << 20  # from here on, mapping a file again costs less than a copy
 _ARRAY_MAKER = np.empty(0).__reduce_ex__(5)[0]
 
 _loader_ids: dict[type, tuple[int, str]] = {}  # in a spawned worker
@@ -54,9 +50,6 @@ class Pickler(cloudpickle.Pickler):
             self._copied_classes.append(value)
         library = arrays.library_of(value)
         if library is arrays.ArrayLibrary.NUMPY and type(value) in (np.ndarray, np.memmap):
-            is_volume = getattr(value, "mode", "") == "r" and value.nbytes >= _MAPPED_FROM_BYTES
-            if is_volume and value.flags.c_contiguous and (place := place_in_file(value)):
-                return _remapped, (place[0], place[2], value.shape, value.dtype)
             # Only a contiguous array is kept out of the pickle itself.
             return np.require(value, requirements=["C", "E"]).__reduce_ex__(5)
         if library in (arrays.ArrayLibrary.LEGACY, arrays.ArrayLibrary.MX_NP):
@@ -64,36 +57,17 @@ class Pickler(cloudpickle.Pickler):
         return handles.reduced(value) or super().reducer_override(value)
 
 
-def loads(data: bytes | memoryview, buffers: Iterable[Any] = ()) -> Any:
+def packed(value: Any, by_value: bool = False) -> list[memoryview]:
+    """The pickle and then its arrays, which are the arguments of `loads`."""
+    pickler = Pickler(by_value, apart=True)
+    return [memoryview(pickler.dumps(value)), *pickler.buffers]
+
+
+def loads(data: bytes | bytearray | memoryview, *buffers: bytearray) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
     value = unpickler.load()
     _loader_ids.update(unpickler.load())
     return value
-
-
-def place_in_file(values: np.ndarray) -> tuple[str, str, int] | None:
-    """The file, mode and offset of a memory map, or of a view of one."""
-    root: Any = values
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    is_map = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
-    # A copy-on-write map may hold changes that its file lacks.
-    if not is_map or root.mode == "c" or not root.filename or _is_gone(root.filename):
-        return None
-    offset = root.offset + values.ctypes.data - root.ctypes.data
-    return os.fspath(root.filename), "r" if root.mode == "r" else "r+", offset
-
-
-def _is_gone(path: Any) -> bool:
-    """Whether a mapped file was deleted. Another may have taken its name since."""
-    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
-        if b" %s (deleted)\n" % os.fsencode(os.path.realpath(path)) in maps.read():
-            return True
-    return not os.path.isfile(path)
-
-
-def _remapped(path: str, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.memmap(path, dtype, "r", offset, shape)
 
 
 def _is_ordinary(value: Any) -> bool:
@@ -125,18 +99,10 @@ def _is_importable(cls: type) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _class_with(identity: int, name: str) -> type:
-    for cls in _all_classes(object):
+    classes: list[type] = [object]
+    for cls in classes:  # which grows meanwhile
         if _identity(cls) == (identity, name):
             return cls
+        subclasses: list[type] = type.__subclasses__(cls)
+        classes += [each for each in subclasses if each.__base__ is cls]
     raise pickle.UnpicklingError(f"the class {name} exists in only one of loader and worker")
-
-
-def _all_classes(base: type) -> Iterator[type]:
-    seen, pending = {id(base)}, [base]
-    while pending:
-        subclasses: list[type] = type.__subclasses__(pending.pop())
-        for cls in subclasses:
-            if id(cls) not in seen:
-                seen.add(id(cls))
-                pending.append(cls)
-                yield cls

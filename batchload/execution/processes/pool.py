@@ -12,18 +12,19 @@ from typing import Hashable, Sequence
 from batchload.bridge.modes import Modes
 from batchload.common.limits import available_memory
 from batchload.execution import fork_gate, runners, threads
+from batchload.execution.processes import pickling
 from batchload.execution.processes.launcher import Launcher
-from batchload.execution.processes.messages import Message, Reply, Request, compact
+from batchload.execution.processes.messages import Reply, Request, compact
 from batchload.execution.processes.packed_error import PackedError
-from batchload.execution.processes.slot import warn_of_small_shared_memory
+from batchload.execution.processes.process import StartFailed
 from batchload.execution.processes.supervisor import Supervisor
 from batchload.execution.settings import Settings
 from batchload.sources.base import Source
-from batchload.steps.base import ExplainRow, Runs, Step
+from batchload.steps.base import Runs, Step
 from batchload.steps.batch import Batch, SampleError
 
 _MOST_DEATHS = 3
-_MOST_MISSES = 20  # of workers that were dead before they saw the batch, beyond `num_workers`
+_MOST_MISSES = 8  # of workers that were dead before they saw the batch, beyond `num_workers`
 
 
 class WorkerCall(Step):
@@ -34,9 +35,6 @@ class WorkerCall(Step):
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         self.label = " + ".join(step.label for step in steps)
-
-    def lines(self) -> list[ExplainRow]:
-        return [line for step in self.steps for line in step.lines()]
 
 
 def as_worker_calls(steps: Sequence[Step], users_code: Sequence[Step]) -> list[Step]:
@@ -69,7 +67,7 @@ class Pool:
         self._budget = available_memory() // 2 if budget is None else budget
         self._bytes_with_mxnet = launcher.bytes_with_mxnet
         self._supervisor = Supervisor(launcher, self.size)
-        weakref.finalize(self, self._supervisor.abandon)
+        weakref.finalize(self, self._supervisor.close)
 
     def holds(self, steps: Sequence[Step]) -> bool:
         """Whether the workers have these steps of a new plan. Their source may go unused."""
@@ -77,7 +75,7 @@ class Pool:
         return list(map(_signature, steps)) in (held, held[self._has_source :])
 
     def close(self) -> None:
-        self._supervisor.dismiss()
+        self._supervisor.close()
 
     @property
     def size(self) -> int:
@@ -98,9 +96,9 @@ class Pool:
                     runners.on_kernel_thread(each, batch)
                     batch.drop_failed()
             return
-        message = self._ask(message, step, batch)
+        answer = self._ask(message, step, batch)
         try:
-            reply: Reply | PackedError = message.opened()
+            reply: Reply | PackedError = pickling.loads(*answer)
         except Exception as error:
             raise TypeError(
                 f"what {step.label} made of {batch.names()} cannot be read back from a worker "
@@ -129,7 +127,7 @@ class Pool:
             text += f"; num_workers={self._asked} would not fit in {budget}"
         return text
 
-    def _request(self, steps: Sequence[Step], batch: Batch) -> Message | None:
+    def _request(self, steps: Sequence[Step], batch: Batch) -> list[memoryview] | None:
         """The batch as a worker gets it, or None where it has to stay here."""
         numbers = [self._numbers.get(_signature(step), -1) for step in steps]
         is_missing = numbers[0] >= self._count and not self._launcher.has_fallbacks
@@ -145,7 +143,7 @@ class Pool:
             self._timeout,
         )
         try:
-            return Message.of(request, by_value=not self._launcher.shares_history)
+            return pickling.packed(request, by_value=not self._launcher.shares_history)
         except Exception as error:
             problem = f"the samples for {steps[0].label} cannot be sent to a worker ({error})"
             if not self._launcher.shares_history:
@@ -157,38 +155,38 @@ class Pool:
         warnings.warn(f"{problem}, {advice}.", RuntimeWarning, stacklevel=2)
         return None
 
-    def _ask(self, message: Message, step: Step, batch: Batch) -> Message:
-        deaths = 0
+    def _ask(self, message: list[memoryview], step: Step, batch: Batch) -> list[bytearray]:
+        deaths, supervisor = 0, self._supervisor
         for _ in range(self._asked + _MOST_MISSES):
             with fork_gate.waiting():
                 with threads.in_turn():  # a lone worker sees the batches in order, as Gluon's does
-                    process = self._supervisor.borrow()
+                    process = supervisor.borrow()
                 try:
-                    reply, had_room = process.ask(message, self._timeout)
-                except (EOFError, OSError):
-                    self._supervisor.reap(process)
-                except BaseException:
-                    self._supervisor.reap(process)
-                    raise
-                else:
-                    if reply is None:
-                        self._supervisor.reap(process)
+                    reply = process.ask(message, self._timeout)
+                except BaseException as error:
+                    supervisor.replace(process)
+                    if isinstance(error, multiprocessing.TimeoutError):
                         raise multiprocessing.TimeoutError(
                             f"a worker spent over {self._timeout:g} s in {step.label} on "
                             f"{batch.names(len(batch))}; raise timeout= if it is just slow. "
                             f"It was here:\n{process.crash_report}"
-                        )
-                    self._supervisor.give_back(process)
-                    if not had_room:
-                        warn_of_small_shared_memory()
+                        ) from None
+                    if not isinstance(error, (EOFError, OSError, StartFailed)):
+                        raise
+                    cause = error
+                else:
+                    supervisor.give_back(process)
                     return reply
             deaths += process.was_at_work
             if deaths == _MOST_DEATHS:
-                break
-            at_work = f"on {batch.names()}, which are loaded again"
-            self._supervisor.warn_dead(process, at_work if process.was_at_work else "while idle")
-        raise RuntimeError(
-            f"{deaths if deaths == _MOST_DEATHS else 'too many'} workers died in {step.label} on "
-            f"{batch.names(len(batch))}; one of these crashes it or takes too much memory. "
-            f"Try them with num_workers=0.\n{process.crash_report}".strip()
-        )
+                raise RuntimeError(
+                    f"{deaths} workers died in {step.label} on {batch.names(len(batch))}; one of "
+                    "these crashes it or takes too much memory. Try them with num_workers=0.\n"
+                    f"{process.crash_report}".strip()
+                )
+            if supervisor.is_usable:
+                at_work = f"on {batch.names()}, which are loaded again"
+                when = at_work if process.was_at_work else "while idle or starting"
+                text = f"batchload's {process} died {when}; another takes its place."
+                warnings.warn(f"{text}\n{process.crash_report}".strip(), RuntimeWarning, 2)
+        raise RuntimeError(f"too many workers died while idle or starting: {cause}") from cause

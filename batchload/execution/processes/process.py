@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import select
-import time
 
 import psutil
 
 from batchload.execution import fork_gate
 from batchload.execution.processes.descriptors import nameless_file, private
-from batchload.execution.processes.messages import Message, Ready
+from batchload.execution.processes.messages import Identity, Ready
 from batchload.execution.processes.slot import Slot
 from batchload.execution.processes.worker_handles import AT_WORK, STACK_SIGNAL, WorkerHandles
 
-WATCH_SECONDS = 0.2
+_WATCH_SECONDS = 0.2
 _START_SECONDS = 600
 _STACK_SECONDS = 3
 _REAP_SECONDS = 5
@@ -32,23 +30,17 @@ class Process:
     def __init__(self) -> None:
         with fork_gate.busy():  # a child must not inherit what is not yet marked as private
             self.connection, far_connection = map(private, multiprocessing.Pipe())
-            reader, writer = os.pipe()
-            self._lifeline = private(os.fdopen(writer, "wb", 0))
-            self.handles = WorkerHandles(
-                far_connection,
-                private(os.fdopen(reader, "rb", 0)),
-                nameless_file(),
-                nameless_file(in_memory=False),
-            )
-        self.slot = Slot(self.handles.slot)
+            far_lifeline, self._lifeline = map(private, multiprocessing.Pipe(duplex=False))
+            files = nameless_file(), nameless_file()
+            self.handles = WorkerHandles(far_connection, far_lifeline, *files)
+        self.slot = Slot(self.handles.slot, self.connection)
         self.is_ready = False
         self.was_at_work = False  # these two are known once it has ended
         self.crash_report = ""
         self._process: psutil.Process | None = None  # which tells a reused pid from its own
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+    def __str__(self) -> str:
+        return f"worker {self._process.pid}" if self._process else "new worker"
 
     def launched(self, pid: int | None) -> None:
         """Call once the new process has its handles. A template's fork reports its pid later."""
@@ -62,9 +54,10 @@ class Process:
     def await_ready(self) -> Ready:
         try:
             if not self.connection.poll(_START_SECONDS):
-                raise StartFailed(f"a worker process took over {_START_SECONDS} s to start")
+                raise RuntimeError(f"a worker process took over {_START_SECONDS} s to start")
             ready: Ready = self.connection.recv()
-            self._process = self._process or psutil.Process(ready.pid)
+            if ready.error is None:
+                self._process = self._process or psutil.Process(ready.pid)
         except (EOFError, OSError, psutil.NoSuchProcess):
             raise StartFailed(
                 "a worker process ended while it was starting; it may have run out of memory, or "
@@ -75,19 +68,23 @@ class Process:
         self.is_ready = True
         return ready
 
-    def ask(self, message: Message, timeout: float) -> tuple[Message | None, bool]:
-        """The reply, unless it is overdue, and whether shared memory had room both ways."""
-        fitted = message.send(self.connection, self.slot)
+    def tell(self, identity: Identity | None) -> None:
+        with contextlib.suppress(OSError):  # if it has died, the thread that borrows it finds out
+            self.connection.send(identity)
+
+    def ask(self, message: list[memoryview], timeout: float) -> list[bytearray]:
+        if not self.is_ready:
+            self.await_ready()
+        self.slot.send(message)
         waited = 0.0  # not by the clock, which also runs while the whole job is suspended
-        while not self._has_reply(min(WATCH_SECONDS, timeout)):
+        while not self.connection.poll(min(_WATCH_SECONDS, timeout)):
             if not self.is_alive():  # a child of its own may be holding the pipe open
                 raise EOFError
-            waited += WATCH_SECONDS
+            waited += _WATCH_SECONDS
             if waited >= timeout:
                 self._ask_for_stack()
-                return None, fitted
-        reply = Message.receive(self.connection, self.slot)
-        return reply, fitted and not reply.went_by_pipe
+                raise multiprocessing.TimeoutError
+        return self.slot.receive()
 
     def is_alive(self) -> bool:
         handle = self._process
@@ -96,10 +93,10 @@ class Process:
         except psutil.Error:
             return False
 
-    def has_hung_up(self) -> bool:
-        """Only for an idle worker, which sends nothing else."""
+    def has_started(self) -> bool:
+        """Or has died trying, so that `await_ready` returns at once."""
         try:
-            return self.connection.poll()
+            return self.is_ready or self.connection.poll()
         except OSError:
             return True
 
@@ -126,28 +123,14 @@ class Process:
             for resource in (self.connection, self._lifeline, self.slot, self.handles):
                 resource.close()
 
-    def _has_reply(self, seconds: float) -> bool:
-        if not hasattr(select, "poll"):
-            return self.connection.poll(seconds)
-        poll = select.poll()  # the connection's own builds a whole selector for each batch
-        poll.register(self.connection, select.POLLIN)
-        return bool(poll.poll(seconds * 1000))
-
     def _reap(self, seconds: float) -> None:
         with contextlib.suppress(psutil.Error):
             if self._process is not None and self._process.ppid() == os.getpid():
                 self._process.wait(seconds)
 
     def _ask_for_stack(self) -> None:
-        if STACK_SIGNAL is None or self._process is None:
-            return
         with contextlib.suppress(psutil.Error):
-            self._process.send_signal(STACK_SIGNAL)
-            self._process.resume()  # one that was stopped could not answer
-        deadline, previous = time.monotonic() + _STACK_SECONDS, 0
-        while time.monotonic() < deadline:
-            time.sleep(0.05)
-            size = os.fstat(self.handles.report.fileno()).st_size
-            if size == previous and size > len(AT_WORK):
-                break
-            previous = size
+            if STACK_SIGNAL is not None and self._process is not None:
+                self._process.send_signal(STACK_SIGNAL)
+                self._process.resume()  # one that was stopped could not answer
+                self.connection.poll(_STACK_SECONDS)  # it ends once it has written it

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import itertools
 import os
@@ -18,15 +17,22 @@ _FRAMEWORKS = ("batchload", "mxnet", "numba", "numpy")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-def objects(roots: Iterable[Any]) -> Iterator[Any]:
+def objects(roots: Iterable[Any]) -> list[Any]:
     """Nearest first, and in the same order in every process."""
-    pending, seen = list(roots), set()
-    for value in itertools.islice(pending, _MOST_OBJECTS):  # which grows meanwhile
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            with contextlib.suppress(Exception):  # the user's objects may raise anything
-                pending += [part for part in _parts(value) if type(part) not in _ATOMS]
+    return [value for _, value in with_paths(roots)]
+
+
+def with_paths(roots: Iterable[Any]) -> list[tuple[str, Any]]:
+    """Each object with the name that a message would give it, such as `Reader.files[0]`."""
+    found = [("", root) for root in roots]
+    seen = {id(root) for _, root in found}
+    for path, value in found:  # which grows meanwhile
+        with contextlib.suppress(Exception):  # the user's objects may raise anything
+            for name, part in _parts(value, path) if len(found) < _MOST_OBJECTS else ():
+                if type(part) not in _ATOMS and id(part) not in seen:
+                    seen.add(id(part))
+                    found.append((name, part))
+    return found
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -68,33 +74,41 @@ def namespace(value: Any) -> Mapping[str, Any]:
     return found if isinstance(found, (dict, types.MappingProxyType)) else {}
 
 
-def _parts(value: Any) -> Iterable[Any]:
-    cls = type(value)
+def _parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    cls, is_class = type(value), issubclass(type(value), type)
     if cls is types.FunctionType:
-        return _parts_of_function(value)
-    if issubclass(cls, type):
-        return [*vars(value).values(), *value.__bases__] if is_users(value.__module__) else ()
+        used = _used_by(value).items()
+        yield from ((f"{name}, used by {value.__name__},", part) for name, part in used)
+        return
     if issubclass(cls, (types.ModuleType, types.FrameType)):
-        return ()
-    for container in (list, tuple, dict, set, frozenset):
-        if issubclass(cls, container):
-            items = dict.values(value) if container is dict else container.__iter__(value)
-            return [*itertools.islice(items, _MOST_ITEMS), *namespace(value).values(), cls]
-    if attributes := namespace(value).values():
-        return [*attributes, cls, *gc.get_referents(value) * (cls is functools.partial)]
-    return gc.get_referents(value)  # such as slots, or the object of a bound method
+        return
+    if is_class and not is_users(value.__module__):
+        return
+    is_ours = str(cls.__module__).startswith("batchload.")
+    for name, part in list(namespace(value).items()):
+        yield "" if is_ours else f"{path or cls.__name__}.{name}", part
+    if issubclass(cls, dict) or cls in (list, tuple):
+        items = dict.items(value) if issubclass(cls, dict) else enumerate(value)
+        for key, part in itertools.islice(items, _MOST_ITEMS):
+            yield path and f"{path}[{key!r}]", part
+        others = [cls]
+    else:  # such as slots, or the object of a bound method
+        others = value.__bases__ if is_class else [cls, *gc.get_referents(value)[:_MOST_ITEMS]]
+    yield from ((path, part) for part in others)
 
 
-def _parts_of_function(function: types.FunctionType) -> list[Any]:
-    parts = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+def _used_by(function: types.FunctionType) -> dict[str, Any]:
+    parts: dict[str, Any] = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    parts["a default"] = function.__defaults__, function.__kwdefaults__
     if not is_users(function.__module__ or ""):
         return parts
     names = dict.fromkeys(name for code in nested_code(function.__code__) for name in code.co_names)
-    scopes, seen = [function.__globals__], set()
+    imported = [sys.modules[name] for name in names if name in sys.modules and is_own(name)]
+    scopes, seen = [function.__globals__, *map(vars, imported)], set()
     for scope in scopes:  # which grows by the modules that it names
-        for part in (scope[name] for name in names if name in scope):
-            if not issubclass(type(part), types.ModuleType):
-                parts.append(part)
+        for name in filter(scope.__contains__, names):
+            if not issubclass(type(part := scope[name]), types.ModuleType):
+                parts[name if name not in parts else f"{scope['__name__']}.{name}"] = part
             elif id(part) not in seen and is_users(part.__name__):
                 seen.add(id(part))
                 scopes.append(vars(part))

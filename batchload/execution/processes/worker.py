@@ -11,15 +11,17 @@ import socket
 import sys
 import traceback
 from multiprocessing import process, reduction, util
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Iterator, Sequence
+
+import psutil
 
 from batchload.bridge import arrays
 from batchload.bridge.modes import Modes
-from batchload.bridge.patches import when_loaded
 from batchload.execution.processes import open_files, payload, pickling
 from batchload.execution.processes.descriptors import fork_keeping, private
 from batchload.execution.processes.generators import Generators
-from batchload.execution.processes.messages import Message, Ready, Reply, Request, compact
+from batchload.execution.processes.messages import Identity, Ready, Reply, Request, compact
+from batchload.execution.processes.open_files import OpenFile
 from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
 from batchload.execution.processes.worker_handles import WorkerHandles, opened_file
@@ -27,46 +29,25 @@ from batchload.sampling import global_seeds
 from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
 
-AS_WORKER, AS_TEMPLATE = "worker", "template"
 
-_REAP_SECONDS = 0.5
-
-
-class Steps:
-    """The steps that the loader may ask for. Spare ones are unpickled only if it does."""
-
-    def __init__(
-        self, steps: Sequence[Step], load_spare: Callable[[], Sequence[Step]] = tuple
-    ) -> None:
-        self._steps, self._load_spare = list(steps), load_spare
-
-    def __getitem__(self, number: int) -> Step:
-        if number >= len(self._steps):
-            self._steps += self._load_spare()
-        return self._steps[number]
-
-
-def run_spawned(numbers: Sequence[int], modes: Sequence[bool], needs_mxnet: bool) -> None:
+def run_spawned(numbers: Sequence[int], start: int) -> None:
     """The entry point of a new interpreter."""
     with exiting():
         handles = WorkerHandles.opened(numbers[:-1])
         try:
-            when_loaded("mxnet", lambda mxnet: Modes(*modes).adopt())
-            if needs_mxnet:
-                import mxnet  # noqa: F401
             with opened_file(numbers[-1]) as file:
-                loaded, spare = payload.read(file)
-            steps = Steps(loaded, lambda: pickling.loads(spare))
+                steps = payload.read(file, start)
             if "mxnet" in sys.modules:
                 arrays.wait_for_all()  # a template must not fork with operators queued
         except BaseException as error:
             handles.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
             return
         handles.connection.send(Ready(os.getpid(), _bytes_with_mxnet()))
-        if handles.connection.recv() == AS_TEMPLATE:
-            run_template(handles.connection, steps, open_files.noted(loaded))
+        identity = handles.connection.recv()
+        if identity is None:
+            run_template(handles.connection, steps, open_files.noted(steps))
         else:
-            _serve(handles, steps, is_spawned=True)
+            _serve(handles, steps, identity, is_spawned=True)
 
 
 @contextlib.contextmanager
@@ -88,24 +69,21 @@ def exiting() -> Iterator[None]:
         os._exit(0)
 
 
-def run_template(connection: Any, steps: Steps, files: Sequence[open_files.OpenFile]) -> None:
+def run_template(connection: Any, steps: list[Step], files: Sequence[OpenFile]) -> None:
     """Fork a worker for each request, until the loader hangs up. Here a fork is always safe."""
     gc.freeze()  # or a worker's first collection would copy every page that holds an object
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that dead workers leave no zombies
     line = private(socket.socket(fileno=os.dup(connection.fileno())))
-    workers: set[int] = set()
-    try:
+    line.setblocking(True)  # whatever default timeout the program has set
+    with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            if connection.poll(_REAP_SECONDS):
-                handles = WorkerHandles.opened(reduction.recvfds(line, len(WorkerHandles._fields)))
-                workers.add(_fork_worker(handles, steps, files))
-                handles.close()
-            workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
-    finally:
-        for pid in workers:
-            os.kill(pid, signal.SIGKILL)
-        for pid in workers:
-            os.waitpid(pid, 0)
+            handles = WorkerHandles.opened(reduction.recvfds(line, len(WorkerHandles._fields)))
+            if fork_keeping(*handles) == 0:
+                with exiting():
+                    _run_forked(handles, steps, files)
+            handles.close()
+    with contextlib.suppress(ChildProcessError):
+        os.wait()  # for all of them, since SIGCHLD is ignored
 
 
 def flush_streams() -> None:
@@ -114,51 +92,46 @@ def flush_streams() -> None:
             stream.flush()
 
 
-def _fork_worker(handles: WorkerHandles, steps: Steps, files: Sequence[open_files.OpenFile]) -> int:
-    pid = fork_keeping(*handles)
-    if pid == 0:
-        with exiting():
-            try:
-                open_files.reopen(files)
-            except RuntimeError as error:
-                handles.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
-                handles.connection.recv()  # until the loader has read it and hangs up
-            # As `multiprocessing` does, or all workers would share a Manager's one connection.
-            util._run_after_forkers()  # type: ignore[attr-defined]
-            handles.connection.send(Ready(os.getpid()))
-            _serve(handles, steps, is_spawned=False)
-    return pid
+def _run_forked(handles: WorkerHandles, steps: list[Step], files: Sequence[OpenFile]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    identity = handles.connection.recv()
+    try:
+        open_files.reopen(files)
+    except RuntimeError as error:
+        handles.connection.send(Ready(os.getpid(), 0, PackedError.of(error)))
+        return
+    # As `multiprocessing` does, or all workers would share a Manager's one connection.
+    util._run_after_forkers()  # type: ignore[attr-defined]
+    handles.connection.send(Ready(os.getpid()))
+    _serve(handles, steps, identity, is_spawned=False)
 
 
-def _serve(handles: WorkerHandles, steps: Steps, is_spawned: bool) -> None:
+def _serve(handles: WorkerHandles, steps: list[Step], identity: Identity, is_spawned: bool) -> None:
     handles.die_with_loader()
     handles.report_crashes()
-    _set_identity(handles, *handles.connection.recv())
-    slot, generators = Slot(handles.slot), Generators()
+    # Gluon has no `worker_init_fn`, so code asks `multiprocessing` which worker it is in.
+    vars(process.current_process()).update(_name=identity.name, _identity=identity.numbers)
+    loader = identity.loader_name, identity.loader_pid, handles.lifeline
+    process._parent_process = process._ParentProcess(*loader)  # type: ignore[attr-defined]
+    slot, generators = Slot(handles.slot, handles.connection), Generators()
     while True:
-        message = Message.receive(handles.connection, slot)
+        message = slot.receive()
         try:
-            request = message.opened()
+            request = pickling.loads(*message)
             with handles.at_work(request.timeout):
+                if max(request.steps) >= len(steps):
+                    steps += payload.read_fallbacks()
                 asked = [steps[number] for number in request.steps]
                 generators.seed(asked, request.task.seed_for(asked[-1].stream))
                 reply = _reply_to(request, asked, is_spawned)
+            flush_streams()
+            slot.send(reply)
         except BaseException as error:
-            reply = Message.of(PackedError.of(error))
-        flush_streams()
-        reply.send(handles.connection, slot)
+            flush_streams()
+            slot.send(pickling.packed(PackedError.of(error)))
 
 
-def _set_identity(
-    handles: WorkerHandles, name: str, identity: tuple[int, ...], parent: str, pid: int
-) -> None:
-    """Gluon has no `worker_init_fn`, so code asks `multiprocessing` which worker it is in."""
-    vars(process.current_process()).update(_name=name, _identity=identity)
-    loader = process._ParentProcess(parent, pid, handles.sentinel(pid))  # type: ignore[attr-defined]
-    process._parent_process = loader  # type: ignore[attr-defined]
-
-
-def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> Message:
+def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> list[memoryview]:
     if "mxnet" in sys.modules:
         Modes(*request.modes).adopt()
     batch = Batch(request.task, request.data, skips=request.skips)
@@ -174,7 +147,8 @@ def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> Mess
     size = _bytes_with_mxnet() if is_spawned else 0
     try:
         task, data = None if batch.task is request.task else batch.task, compact(batch.data)
-        return Message.of(Reply(task, data, batch.result, batch.container, failures, timings, size))
+        reply = Reply(task, data, batch.result, batch.container, failures, timings, size)
+        return pickling.packed(reply)
     except Exception as error:
         raise TypeError(
             f"what {steps[-1].label} made of {batch.names()} cannot be sent from a worker process "
@@ -196,8 +170,6 @@ def _bytes_with_mxnet() -> int:
 
 @functools.lru_cache(maxsize=None)
 def _private_bytes() -> int:
-    import psutil
-
     with contextlib.suppress(OSError, psutil.Error):
         return int(psutil.Process().memory_full_info().uss)
     with contextlib.suppress(OSError, psutil.Error):

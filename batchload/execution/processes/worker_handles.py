@@ -13,7 +13,7 @@ from typing import IO, Any, Iterator, NamedTuple, Sequence
 
 from batchload.execution.processes.descriptors import private
 
-# Makes a worker write its stack, even inside a C call that holds the GIL. Windows has none.
+# Makes a worker write its stack and end, even in a C call that holds the GIL. Windows has none.
 STACK_SIGNAL = getattr(signal, "SIGUSR2", None)
 # The first byte of the report tells whether the worker was busy with a batch when it died.
 AT_WORK, _IDLE = b"\n", b" "
@@ -23,34 +23,23 @@ class WorkerHandles(NamedTuple):
     """The worker's side of each. A template process gets the same."""
 
     connection: Any
-    lifeline: IO[bytes]  # a pipe that nobody writes, which closes when the loader is gone
+    lifeline: Any  # a pipe that nobody writes, which closes when the loader is gone
     slot: IO[bytes]  # the shared memory for batches
     report: IO[bytes]  # for the stack of a crashed or stuck worker
 
     @classmethod
     def opened(cls, numbers: Sequence[int]) -> WorkerHandles:
         """From the descriptors, or Windows handles, that `numbers` gave in the loader."""
-        if sys.platform == "win32":
-            connection = connections.PipeConnection(numbers[0])
-        else:
-            os.set_inheritable(numbers[0], False)
-            connection = connections.Connection(numbers[0])
-        return cls(private(connection), *map(opened_file, numbers[1:]))
+        pipes = map(_opened_pipe, numbers[:2])
+        return cls(*pipes, *map(opened_file, numbers[2:]))
 
     def numbers(self) -> list[int]:
-        return [self.connection.fileno(), *map(handle_of, (self.lifeline, self.slot, self.report))]
+        pipes = self.connection.fileno(), self.lifeline.fileno()
+        return [*pipes, handle_of(self.slot), handle_of(self.report)]
 
     def close(self) -> None:
         for handle in self:
             handle.close()
-
-    def sentinel(self, loader: int) -> int:
-        """What `multiprocessing` can wait on for the end of the process with that pid."""
-        if sys.platform == "win32":  # where it cannot wait on a pipe
-            import _winapi
-
-            return _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, loader)
-        return self.lifeline.fileno()
 
     def die_with_loader(self) -> None:
         if sys.platform == "linux":
@@ -69,7 +58,8 @@ class WorkerHandles(NamedTuple):
         signal.signal(signal.SIGSEGV, signal.SIG_DFL)
         faulthandler.enable(self.report)
         if sys.platform != "win32":
-            faulthandler.register(signal.SIGUSR2, self.report)
+            signal.signal(signal.SIGUSR2, signal.SIG_DFL)
+            faulthandler.register(signal.SIGUSR2, self.report, chain=True)
 
     @contextlib.contextmanager
     def at_work(self, timeout: float) -> Iterator[None]:
@@ -83,12 +73,11 @@ class WorkerHandles(NamedTuple):
             if STACK_SIGNAL is None:
                 faulthandler.cancel_dump_traceback_later()
                 self.report.truncate(0)
-            # Any stack stays: the signal that asked for it may also have ended the wait.
             self.report.seek(0)
             self.report.write(_IDLE)
 
     def _exit_at_hang_up(self) -> None:
-        os.read(self.lifeline.fileno(), 1)
+        connections.wait([self.lifeline])
         os._exit(0)
 
 
@@ -98,6 +87,13 @@ def handle_of(file: IO[bytes]) -> int:
 
         return msvcrt.get_osfhandle(file.fileno())
     return file.fileno()
+
+
+def _opened_pipe(handle: int) -> Any:
+    if sys.platform == "win32":
+        return private(connections.PipeConnection(handle))
+    os.set_inheritable(handle, False)
+    return private(connections.Connection(handle))
 
 
 def opened_file(handle: int) -> IO[bytes]:
