@@ -5,9 +5,10 @@ from __future__ import annotations
 import dis
 import functools
 import types
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from batchload.capture.trace import NO_SIDE_EFFECT
+from batchload.common.nesting import with_nested
 
 _FORBIDDEN = {
     "STORE_GLOBAL": ("has a side effect: it assigns the global {}", NO_SIDE_EFFECT),
@@ -83,13 +84,6 @@ def _may_retry_for_ever(code: types.CodeType) -> bool:
     handlers |= {step.offset + 2 for step in steps if step.opname == "PUSH_EXC_INFO"}
     is_bare = any(step.offset in handlers and step.opname == "POP_TOP" for step in steps)
     return is_bare and any("JUMP" in step.opname and step.argval <= step.offset for step in steps)
-
-
-def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from with_nested(constant)
 
 
 def _follows_singleton(test: dis.Instruction, previous: dis.Instruction | None) -> bool:

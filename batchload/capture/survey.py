@@ -17,7 +17,7 @@ from typing import Any, Iterable, Iterator
 import numpy as np
 
 from batchload.bridge import arrays
-from batchload.capture.bytecode import with_nested
+from batchload.common.nesting import with_nested
 
 _IMAGE_MODULES = ("mxnet.image", "mxnet.ndarray.gen_image", "mxnet.gluon.data.vision.transforms")
 # Whatever else is installed may work on pixels, wait for a network, or ask which process it is in.

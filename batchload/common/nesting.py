@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import types
 from typing import Any, Callable, Iterable, Iterator, Optional
 
 # Gives the parts of a container, and None for a leaf. Callers differ in what they take a list for.
@@ -62,3 +63,11 @@ def map_leaves(
     if parts is None:
         return change(value)
     return rebuild(value, [map_leaves(part, change, parts_of, rebuild) for part in parts])
+
+
+def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    """The code, and that of the functions and comprehensions in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from with_nested(constant)

@@ -23,6 +23,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
+from batchload.common.nesting import with_nested
 from batchload.execution.processes import pickling, reachable
 from batchload.execution.processes.reachable import is_own, namespace
 
@@ -100,7 +101,7 @@ class _Reader:
         self._dumps = dumps
         self._known: dict[tuple[int, bool], tuple[Any, State]] = {}  # the value keeps its id
         functions = filter(_is_own_function, reachable.objects(code))
-        self._codes = [code for it in functions for code in reachable.nested_code(it.__code__)]
+        self._codes = [code for it in functions for code in with_nested(it.__code__)]
         self._named = {name for it in self._codes for name in (*it.co_names, *it.co_consts)}
         files = [str(namespace(module).get("__file__")) for module in own_modules]
         source = "".join(line for file in files for line in linecache.getlines(file))

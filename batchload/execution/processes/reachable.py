@@ -10,6 +10,8 @@ import sys
 import types
 from typing import Any, Iterable, Iterator, Mapping
 
+from batchload.common.nesting import with_nested
+
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 100  # of one container, since a long one holds samples
 _ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
@@ -33,13 +35,6 @@ def with_paths(roots: Iterable[Any]) -> list[tuple[str, Any]]:
                     seen.add(id(part))
                     found.append((name, part))
     return found
-
-
-def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from nested_code(constant)
 
 
 def is_users(module: str) -> bool:
@@ -102,7 +97,7 @@ def _used_by(function: types.FunctionType) -> dict[str, Any]:
     parts["a default"] = function.__defaults__, function.__kwdefaults__
     if not is_users(function.__module__ or ""):
         return parts
-    names = dict.fromkeys(name for code in nested_code(function.__code__) for name in code.co_names)
+    names = dict.fromkeys(name for code in with_nested(function.__code__) for name in code.co_names)
     imported = [sys.modules[name] for name in names if name in sys.modules and is_own(name)]
     scopes, seen = [function.__globals__, *map(vars, imported)], set()
     for scope in scopes:  # which grows by the modules that it names
