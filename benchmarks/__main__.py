@@ -21,6 +21,7 @@ SUITES = (
     "files",
     "record_iter",
     "training",
+    "detectors",
     "footprint",
     "transforms",
     "antialias",
