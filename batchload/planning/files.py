@@ -11,6 +11,7 @@ from batchload import transforms as T
 from batchload.capture import stock
 from batchload.formats.decoding import Decoding
 from batchload.formats.recordio import RecordFile
+from batchload.presets.frames import ClipsStep, FrameSource, has_frames
 from batchload.presets.mixup import MixupStep, is_mixup
 from batchload.sources.annotated import AnnotatedSource
 from batchload.sources.base import Source
@@ -18,6 +19,7 @@ from batchload.sources.photo_dataset import PhotoDataset, opened
 from batchload.sources.photos import PhotoSource, RecordSource
 from batchload.sources.stores import FileStore, RecordStore, Store
 from batchload.steps.attached import Attached
+from batchload.steps.base import Step
 from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import Selection
 from batchload.stock import gluon_files, gluoncv_files
@@ -30,7 +32,7 @@ class FileSource(NamedTuple):
     source: Source
     function: Callable[..., Any] | None  # the dataset's own `transform=`
     parts: list[Any]
-    stages: tuple[Attached | MixupStep, ...] = ()  # what its `__getitem__` does after decoding
+    stages: tuple[Attached | Step, ...] = ()  # what its `__getitem__` does after decoding
 
 
 def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
@@ -61,6 +63,15 @@ def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
         return None
     source = PhotoSource(name, reorderings, images, Decoding(is_grey=not files.flag))
     return FileSource(source, files.function, [*parts, files.flag])
+
+
+def frames_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
+    """For a dataset of videos, which is read together with its transform."""
+    if not has_frames(dataset):
+        return None
+    source = FrameSource(type(dataset).__name__, reorderings, dataset)
+    parts = [dataset, dataset.clips, dataset.transform]
+    return FileSource(source, None, parts, (ClipsStep(dataset, source),))
 
 
 def fixed_resize(stage: Any) -> T.Resize | None:

@@ -7,17 +7,17 @@ from typing import Any, Callable, NamedTuple, Sequence, Union
 from batchload.capture import stock
 from batchload.planning import declared, files
 from batchload.planning.layers import AnyLayer, Batched, Presets, is_preset, layers, reorderings_in
-from batchload.presets.mixup import MixupStep
 from batchload.presets.step import PresetStep
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
 from batchload.steps.assembly import is_fusable
 from batchload.steps.attached import Attached
+from batchload.steps.base import Step
 from batchload.steps.sample_step import Passing, SampleCall
 from batchload.stock import gluon_data
 
-Stage = Union[SampleCall, Attached, GetItemsStep, MixupStep, PresetStep]
+Stage = Union[SampleCall, Attached, Step]
 
 
 class Pipeline(NamedTuple):
@@ -30,7 +30,9 @@ def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
     """Reordering commutes with every transform, so all of it moves into the source."""
     *wrappers, (dataset, innermost) = layers(dataset)
     reorderings = reorderings_in(wrappers)
-    source, stages, parts, own_function = _innermost(dataset, innermost, reorderings)
+    source, stages, parts, own_function = _innermost(
+        dataset, innermost, reorderings, splits_composes
+    )
     if own_function is not None:
         wrappers.append((dataset, gluon_data.Mapped(dataset, own_function, first_only=False)))
     for wrapper, layer in reversed(wrappers):
@@ -52,7 +54,7 @@ def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
 
 
 def _innermost(
-    dataset: Any, layer: AnyLayer | None, reorderings: list[Sequence[Any]]
+    dataset: Any, layer: AnyLayer | None, reorderings: list[Sequence[Any]], replaces_code: bool
 ) -> tuple[Source, list[Stage], list[Any], Callable[..., Any] | None]:
     """The start of a `Pipeline`, and the dataset's own `transform=`."""
     name = type(dataset).__name__
@@ -63,6 +65,8 @@ def _innermost(
         if len(fields) == len(layer.fields):
             return ArraySource(name, reorderings, fields), [], list(layer.fields), layer.function
     found = files.source_for(dataset, reorderings)
+    if found is None and replaces_code:
+        found = files.frames_for(dataset, reorderings)
     if found is not None:
         return found.source, [*found.stages], found.parts, found.function
     values = layer.inner if isinstance(layer, gluon_data.Wrapped) else dataset

@@ -7,7 +7,9 @@ import numbers
 import sys
 from typing import Any, Callable, NamedTuple, Tuple
 
-from batchload.presets import center_net, rcnn, single_shot
+import numpy as np
+
+from batchload.presets import center_net, pose, rcnn, single_shot
 from batchload.steps.columns import Column
 from batchload.stock.gluoncv_code import is_released, released_class
 from batchload.stock.stock_code import is_stock
@@ -47,6 +49,10 @@ _PRESETS = {
         center_net.training, (_COLOUR, "model_zoo.center_net.target_generator")
     ),
     "center_net.CenterNetDefaultValTransform": Preset(center_net.validation),
+    "simple_pose.SimplePoseDefaultTrainTransform": Preset(
+        pose.training, ("data.transforms.pose", "model_zoo.simple_pose.pose_target")
+    ),
+    "simple_pose.SimplePoseDefaultValTransform": Preset(pose.validation, ("data.transforms.pose",)),
 }
 
 
@@ -80,4 +86,6 @@ def _settings(value: Any) -> Any:
         return {name: _settings(part) for name, part in value.items()}
     if type(value).__module__.startswith(("gluoncv.", "mxnet.gluon.nn.")):
         return type(value), _settings(vars(value))
+    if isinstance(value, np.ndarray):
+        return value.tolist()
     return value if isinstance(value, numbers.Number) else type(value)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchload import targets
-from batchload.graph import operations as op
 from batchload.presets import fields
 from batchload.presets.fields import LEGACY, Images, boxes_in, padded
 from batchload.sampling.draws import Draws
@@ -45,7 +44,7 @@ def training(preset: Any, rng: Draws, photos: Column, labels: Column) -> tuple[C
     encoded = targets.CenterNet(preset._num_class)._encode(padded(boxes), grid, LEGACY)
 
     to_pixels = _matrices(images, drawn.centres, drawn.zooms, height, width)
-    warped = images.warped(to_pixels, height, width, op.Flip(1, drawn.flips))
+    warped = images.warped(to_pixels, height, width, drawn.flips)
     colours = fields.normalizing(preset) @ drawn.colour_matrices(warped)
     tensors = Images.of(warped).through(fields.mixed_to_planes(colours, height, width))
     return (tensors, *map(Delivered, encoded))

@@ -6,9 +6,10 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import RowProblem
-from batchload.common.shapes import Size
+from batchload.common.shapes import Run, Size
 from batchload.fusion import rules
 from batchload.graph import operations as op
 from batchload.graph.types import ArrayType
@@ -19,6 +20,7 @@ from batchload.steps.kernel_pass import run_program
 from batchload.targets import base
 
 LEGACY, NUMPY = ArrayLibrary.LEGACY, ArrayLibrary.NUMPY
+_MARGIN = 3  # pixels beyond a warp's corners that interpolation and rounding may read
 
 
 class Unusual(Exception):
@@ -51,15 +53,36 @@ class Images:
         return run_program(rules.program_for(operations, self._pixels), self._pixels, library)
 
     def warped(
-        self, matrices: Sequence[np.ndarray], height: int, width: int, *first: Any
+        self, matrices: Sequence[np.ndarray], height: int, width: int, flips: Any = False
     ) -> np.ndarray:
-        """After the operations `first`, each is warped by OpenCV, whose releases round unalike."""
+        """After a flip left to right, each is warped by OpenCV, whose releases round unalike."""
         import cv2
 
-        result = np.empty((len(matrices), height, width, 3), np.uint8)
-        images = self.through(*first, library=NUMPY).unstacked()
-        for image, matrix, target in zip(images, matrices, result):
-            cv2.warpAffine(image, matrix, (width, height), target, cv2.INTER_LINEAR)
+        result, pixels = np.empty((len(matrices), height, width, 3), np.uint8), self._pixels
+        flips, widths = np.broadcast_to(flips, len(result)), self.widths[:, None]
+        inverses = np.array(list(map(cv2.invertAffineTransform, matrices)))
+        corners = inverses @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
+        reach = np.dstack([corners.min(axis=2) - _MARGIN, corners.max(axis=2) + _MARGIN])
+        rows = reach[:, 1].clip(0, self.heights[:, None]).astype(np.int64)
+        columns = reach[:, 0].clip(0, widths).astype(np.int64)
+        stored = np.where(flips[:, None], widths - columns[:, ::-1], columns)
+
+        runs = (
+            pixels.load(np.hstack([rows, stored])) if pixels.load else [Run(0, pixels.rows, None)]
+        )
+        for start, places, decode in runs:
+            if decode is not None:
+                decode()
+            for at, place in enumerate(places.tolist(), start):
+                shape = int(self.heights[at]), int(self.widths[at]), 3
+                image = arrays.view_at(
+                    runs, pixels.base + place * pixels.stride, shape, pixels.dtype
+                )
+                if flips[at]:
+                    part, image = image[slice(*rows[at]), slice(*stored[at])], np.empty_like(image)
+                    if part.size:
+                        cv2.flip(part, 1, image[slice(*rows[at]), slice(*columns[at])])
+                cv2.warpAffine(image, matrices[at], (width, height), result[at], cv2.INTER_LINEAR)
         return result
 
     @classmethod

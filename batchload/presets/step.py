@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Sequence
 
 from batchload.bridge import arrays
-from batchload.common.errors import RowProblem
 from batchload.common.naming import name_of
 from batchload.presets.catalogue import recipe_for
 from batchload.presets.fields import LEGACY, Unusual
 from batchload.steps import trees
-from batchload.steps.base import ExplainRow, Step, run_step
+from batchload.steps.base import ExplainRow, Step, run_step, without_bad_rows
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Column
+from batchload.steps.columns import Column, Items
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
 
 
@@ -27,15 +27,11 @@ class PresetStep(Step):
     def run(self, batch: Batch) -> None:
         index: Any = batch.task.indices[0]
         choice = index.choice if len(self._presets) > 1 else 0
-        while len(batch):
-            try:
-                return self._run_recipe(self._presets[choice], self._recipes[choice], batch)
-            except Unusual:
-                return run_step(self._as_written[choice], batch)
-            except RowProblem as problem:  # the other samples keep their draws
-                error = problem.error_type(f"the sample {problem.text}")
-                batch.fail(problem.row, error, self.label)
-                batch.drop_failed()
+        action = functools.partial(self._run_recipe, self._presets[choice], self._recipes[choice])
+        try:
+            without_bad_rows(action, batch, self.label)
+        except Unusual:
+            run_step(self._as_written[choice], batch)
 
     def lines(self) -> list[ExplainRow]:
         return [ExplainRow(self.label, "batched", "GluonCV's preset, for 8-bit RGB images")]
@@ -45,9 +41,13 @@ class PresetStep(Step):
 
     def _run_recipe(self, preset: Any, recipe: Any, batch: Batch) -> None:
         fields: Any = trees.opened(batch.data)
-        is_flat = isinstance(fields, tuple) and all(isinstance(it, Column) for it in fields)
         takes = recipe.__code__.co_argcount - 2  # after the preset and the draws
-        if not is_flat or len(fields) != takes or arrays.current_library() is not LEGACY:
+        fits = isinstance(fields, tuple) and len(fields) == takes
+        if not fits or arrays.current_library() is not LEGACY:
             raise Unusual
-        batch.data = recipe(preset, batch.draws(self.stream), *fields)
+        columns = [
+            field if isinstance(field, Column) else Items(trees.samples(field, len(batch)))
+            for field in fields
+        ]
+        batch.data = recipe(preset, batch.draws(self.stream), *columns)
         batch.is_borrowed, batch.settled = False, {}

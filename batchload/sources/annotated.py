@@ -37,21 +37,24 @@ class AnnotatedSource(PhotoSource):
         super().__init__(name, reorderings, FileStore(_Entries(dataset)), decoding)
         self._dataset = dataset
 
-    def read(self, indices: Indices, batch: Batch) -> tuple[Column, Items]:
+    def read(self, indices: Indices, batch: Batch) -> tuple[Column, ...]:
         photos, numbers = super().read(indices, batch)
         labels: list[Any] = [None] * len(numbers)
+        ids, image_id = labels.copy(), self._dataset.image_id
         heights, widths = (np.broadcast_to(size, len(labels)) for size in photos.pixels().shape[:2])
         for row, index in enumerate(numbers.values):
             try:
                 if index is not None:
                     labels[row] = self._dataset.label(index)
+                    ids[row] = image_id and image_id(index)
                     self._require_upright(index, int(heights[row]), int(widths[row]))
             except Exception as error:  # a parser's, of any type
                 batch.fail(row, error, self.name)
         if self._dataset.columns:
             boxes = ArrayType(photos.library, (None, self._dataset.columns), np.dtype(float))
             batch.settled = {1: boxes._replace(role=Role.BOXES)}
-        return photos, Items(labels, arrays.current_library() if self._dataset.has_masks else None)
+        column = Items(labels, arrays.current_library() if self._dataset.has_masks else None)
+        return (photos, column, Items(ids)) if image_id else (photos, column)
 
     def _require_upright(self, index: int, height: int, width: int) -> None:
         """Labelling tools and MXNet differ in when they obey an EXIF orientation."""

@@ -20,7 +20,7 @@ from batchload.sources.stores import RecordStore, Store
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Column, Items
+from batchload.steps.columns import Items
 
 _CACHED_BATCHES_TO_BE_FAST = 8
 
@@ -110,7 +110,7 @@ class PhotoSource(Source):
         except ValueError:  # a label that is an array has been replaced
             return False
 
-    def read(self, indices: Indices, batch: Batch) -> tuple[Column, Items]:
+    def read(self, indices: Indices, batch: Batch) -> tuple[Any, ...]:
         rows, cache = checked_rows(indices, self._length), self._cache
         batch.origins = _Origins(self._store, batch.task.positions, rows)
         decoder = Decoder(

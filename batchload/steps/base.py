@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import threading
 import time
-from typing import NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from batchload.bridge import arrays, profiler
 from batchload.common.errors import RowProblem
@@ -87,6 +87,18 @@ def run_step(step: Step, batch: Batch) -> None:
     except RowProblem as problem:
         raise problem.error_type(f"{batch.name(problem.row)} {problem.text}") from None
     if batch.failures:
+        batch.drop_failed()
+
+
+def without_bad_rows(action: Callable[[Batch], None], batch: Batch, culprit: str) -> None:
+    """Fail the sample of each `RowProblem`, and try again with the others."""
+    while len(batch):
+        try:
+            return action(batch)
+        except RowProblem as problem:
+            error = problem.error_type(f"the sample {problem.text}")
+            row = problem.row
+        batch.fail(row, error, culprit)
         batch.drop_failed()
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import pathlib
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -10,14 +12,15 @@ from batchload.stock.known import recognise
 
 
 class Annotated(NamedTuple):
-    """Sample i is the photo at `path(i)`, and `label(i)`, which is a new array each time."""
+    """Sample i is the photo at `path(i)`, and `label(i)`, which is a new object each time."""
 
     length: Callable[[], int]
     path: Callable[[int], str]
-    label: Callable[[int], np.ndarray]
+    label: Callable[[int], Any]
     has_masks: bool = False  # then Pillow reads the photo, and both become float32 NDArrays
     aspect_ratio: Callable[[int], float] | None = None  # width over height, as annotated
     columns: int = 0  # of the boxes, where a photo without any has an array that does not tell
+    image_id: Callable[[int], int] | None = None  # a third field
 
 
 def annotated(dataset: Any) -> Annotated | None:
@@ -40,6 +43,13 @@ def annotated(dataset: Any) -> Annotated | None:
             lambda index: dataset._items[index],
             lambda index: np.array(dataset._labels[index]),
             aspect_ratio=lambda index: _coco_aspect_ratio(dataset, index),
+        )
+    if name == "COCOKeyPoints":
+        return Annotated(
+            lambda: len(dataset._items),
+            lambda index: dataset._items[index],
+            lambda index: copy.deepcopy(dataset._labels[index]),
+            image_id=lambda index: int(pathlib.PurePath(dataset._items[index]).stem),
         )
     if name == "VOCSegmentation" and dataset.mode == "testval" and dataset.transform is None:
         return Annotated(

@@ -21,6 +21,11 @@ class Known(NamedTuple):
 BLOCK_METHODS = ("__call__", "forward", "hybrid_forward")
 _BATCHIFY_RELEASES = ("0.10.", "0.11.")  # whose dtypes we know; GluonCV 0.10.5 says it is 0.11.0
 _GETITEM, _ITER, _CALL = ("__getitem__",), ("__iter__",), ("__call__",)
+_VIDEO_METHODS = (
+    *_GETITEM,
+    *(f"_sample_{mode}_indices" for mode in ("train", "val", "test")),
+    *(f"_image_{kind}_cv2_loader" for kind in ("TSN", "slowfast")),
+)
 _PAD_SETTINGS, _PAD_CALLS = ("_axis", "_pad_val", "_ret_length"), ("_pad_arrs_to_max_length",)
 
 
@@ -76,6 +81,10 @@ _CLASSES = {
         "VOCSegmentation": Known((*_GETITEM, "_img_transform", "_mask_transform"))
     },
     "gluoncv.data.mscoco.detection": {"COCODetection": Known(_GETITEM)},
+    "gluoncv.data.mscoco.keypoints": {
+        "COCOKeyPoints": Known(_GETITEM, calls=("mxnet.image.imread",))
+    },
+    "gluoncv.data.video_custom.classification": {"VideoClsCustom": Known(_VIDEO_METHODS)},
     "mxnet.gluon.data.sampler": {
         "BatchSampler": Known(_ITER),
         "RandomSampler": Known(_ITER),

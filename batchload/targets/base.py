@@ -16,7 +16,7 @@ from batchload.sampling.draws import Draws
 from batchload.sampling.task import Task
 from batchload.steps import trees
 from batchload.steps.attached import Attached
-from batchload.steps.base import ExplainRow, Step, run_step
+from batchload.steps.base import ExplainRow, Step, run_step, without_bad_rows
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Delivered, Items
 from batchload.steps.inputs import column_of
@@ -81,15 +81,7 @@ class TargetStep(Step):
         return [ExplainRow(self.label, "batched")]
 
     def run(self, batch: Batch) -> None:
-        while len(batch):
-            try:
-                return self._replace_field(batch)
-            except RowProblem as problem:
-                if batch.failures is None:
-                    raise
-                error = problem.error_type(f"{batch.name(problem.row)} {problem.text}")
-                batch.fail(problem.row, error, self.label)
-                batch.drop_failed()
+        without_bad_rows(self._replace_field, batch, self.label)
 
     def _replace_field(self, batch: Batch) -> None:
         fields = trees.fields(batch.split())

@@ -253,7 +253,7 @@ def test_pose_heatmaps_follow_keypoints_in_a_dict():
 @pytest.mark.parametrize("encoder", ENCODERS[1::2], ids=repr)
 def test_a_class_out_of_range_names_its_sample_and_can_be_skipped(encoder):
     dataset = photos((0, 1, 3, 1)).transform_batch(T.Compose([T.Resize(64), encoder]), boxes=1)
-    with pytest.raises(ValueError, match="sample 2 has a box of class 3, but num_class=3"):
+    with pytest.raises(ValueError, match=r"box of class 3, but num_class=3.*on sample 2"):
         list(batchload.DataLoader(dataset, 4))
     with pytest.warns(RuntimeWarning, match="skipped sample 2"):
         (batch,) = batchload.DataLoader(dataset, 4, on_error="skip")
@@ -275,8 +275,8 @@ IMAGES = np.zeros((1, 3, HEIGHT, WIDTH))
         (lambda: targets.YOLO3(YOLO_ANCHORS[:2], 3), "one for each of 2 levels"),
         (lambda: targets.RPN.from_net(gluon.Block()), "FasterRCNN"),
         (lambda: ENCODERS[0](IMAGES[0], [[1, 1, 9, 9, 0]]), "attach it with transform_batch"),
-        (lambda: ENCODERS[0](IMAGES, [[[1, 1, 9, 9]]]), "sample 0 has 1×4, where rows of 5"),
-        (lambda: ENCODERS[0](IMAGES, [[[1, 1, np.nan, 9, 0]]]), "sample 0 has NaN"),
+        (lambda: ENCODERS[0](IMAGES, [[[1, 1, 9, 9]]]), "has 1×4, where rows of 5.*sample 0"),
+        (lambda: ENCODERS[0](IMAGES, [[[1, 1, np.nan, 9, 0]]]), "has NaN.*sample 0"),
         (lambda: ENCODERS[3](IMAGES, [[[90, 1, 150, 9, 0]]]), "centre is outside"),
         (lambda: targets.YOLO3([[4, 4]], 1, [8], True)(IMAGES, [[[1] * 5]]), "mix ratio"),
         (lambda: load(ENCODERS[0]), r"name it, as in transform_batch\(..., boxes=1\)"),
