@@ -17,6 +17,7 @@ SUITES = (
     "photos",
     "pipelines",
     "worst_cases",
+    "wrappers",
     "decoding",
     "files",
     "record_iter",

@@ -236,8 +236,14 @@ class _Super(Captured):
 
 
 def _inherited(bases: Sequence[type], name: str, guards: Guards) -> Any:
-    found = (guards.same(vars(base).get, name, MISSING) for base in bases)
+    found = (guards.same(_getter(base), name, MISSING) for base in bases)
     return next((each for each in found if each is not MISSING), MISSING)
+
+
+@functools.lru_cache(maxsize=256)
+def _getter(cls: type) -> Callable[..., Any]:
+    """The same each time, so that a repeated guard can be told."""
+    return vars(cls).get
 
 
 def stored_attribute(owner: Any, name: str, guards: Guards) -> tuple[Any, bool]:

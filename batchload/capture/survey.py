@@ -32,7 +32,8 @@ _LIGHT_NUMPY = frozenset(
 )
 # What Python and Gluon call, though the user's code does not name it.
 _CALLED_UNNAMED = (
-    "__call__ __getitem__ forward hybrid_forward _children _data _dataset _fn _func _transform"
+    "__call__ __getitem__ forward hybrid_forward _children _data _dataset _fn _func _transform "
+    "_parts"
 ).split()
 _MOST_ITEMS, _MOST_OBJECTS = 32, 5000
 

@@ -12,6 +12,7 @@ from batchload.checking.following import SEEDS, left_behind, with_boxes_in_corne
 from batchload.common.errors import InputError
 from batchload.common.naming import name_of
 from batchload.planning.following import Omission, omissions
+from batchload.planning.picker import Pickers
 from batchload.planning.unwrap import Stage, unwrap
 from batchload.sampling.task import Task
 from batchload.sources.photo_column import Decode
@@ -29,7 +30,7 @@ from batchload.steps.user_code import FunctionStep
 
 def examine_stages(dataset: Any, indices: Sequence[int]) -> None:
     """Run each stage by itself, and raise for what it would do to fields that it was not given."""
-    source, stages, _ = unwrap(dataset)
+    source, stages, _ = unwrap(dataset, pickers=Pickers(opens_users=True))
     omitted = {omission.number: omission for omission in omissions(stages)}
     batch = run_steps([source, Decode()], Batch(Task(indices, range(len(indices)), key=0)))
     for number, stage in enumerate(stages):

@@ -41,9 +41,11 @@ class Executor:
         settings: Settings,
         previous: Executor | None = None,
         native: Callable[[Batch], bool] | None = None,
+        as_written: Callable[[], Sequence[Step]] | None = None,
     ) -> None:
+        self._as_written = as_written  # gives the steps for a batch that is not planned
         self._native = native  # makes a batch without the steps, if it can
-        self.has_rest = bool(rest)
+        self.has_rest = bool(rest or as_written)
         self._ahead, self._rest, self._settings = ahead, rest, settings
         self._caller: Runner | None = runners.seeded_caller if settings.is_seeded else None
         self._worker: Runner = runners.on_kernel_thread
@@ -120,9 +122,12 @@ class Executor:
 
     def finish(self, batch: Batch) -> None:
         """The steps that are bound to the calling thread."""
-        if self._rest:
+        steps = self._rest
+        if self._as_written and not batch.is_planned:
+            steps, batch.is_planned = self._as_written(), True
+        if steps:
             batch.runner = self._caller
-            run_steps(self._rest, batch)
+            run_steps(steps, batch)
 
     def start_jobs(self) -> EpochJobs:
         """For one epoch, whose batches get the modes that the calling thread has now."""

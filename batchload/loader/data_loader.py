@@ -356,7 +356,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             native: Callable[..., bool] | None = plan.native
             if native and self.__output != "mxnet" and not self._pin_memory:
                 native = functools.partial(native, in_numpy=True)
-            executor = Executor(plan.ahead, plan.rest, settings, executor, native)
+            executor = Executor(plan.ahead, plan.rest, settings, executor, native, plan.as_written)
         executor.expect(is_slow=plan.source.is_slow)
         self.__plan, self.__executor, self.__settings = plan, executor, settings
         return plan, executor

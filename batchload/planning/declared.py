@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import pickle
 from typing import Any, Callable
 
 from batchload.capture import stock
 from batchload.sampling.task import Task
-from batchload.steps.assembly import assemble
+from batchload.steps.assembly import assemble, runs_as_defined
 from batchload.steps.attached import Attached
 from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Items
 from batchload.steps.guards import Guards, watch
 from batchload.steps.selection import Selection
+from batchload.steps.user_code import identity
+from batchload.transforms.base import BuiltIn
 
 
 def batch_members(function: Callable[..., Any]) -> list[Callable[..., Any]]:
     """The steps of a batch function, with Gluon's transforms replaced by their batched equals."""
     equals = map(stock.batched, stock.members(function))
     return [part for member in equals for part in stock.members(member)]
+
+
+def fingerprint(function: Callable[..., Any]) -> list[Any]:
+    """Equal for two functions whose members are the same, or built-in transforms made alike."""
+    marks: list[Any] = []
+    for member in stock.members(function):
+        transform, mark = stock.batched(member), identity(member)
+        if isinstance(transform, BuiltIn) and runs_as_defined(transform):
+            with contextlib.suppress(Exception):  # it holds code of the user's
+                mark = pickle.dumps(transform)
+        marks.append((type(member), mark))
+    return marks
 
 
 class BatchTransformed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 import weakref
@@ -15,9 +16,10 @@ from batchload.presets.frames import ClipsStep, FrameSource, has_frames
 from batchload.presets.mixup import MixupStep, is_mixup
 from batchload.sources.annotated import AnnotatedSource
 from batchload.sources.base import Source
+from batchload.sources.joined import Joined
 from batchload.sources.photo_dataset import PhotoDataset, opened
 from batchload.sources.photos import PhotoSource, RecordSource
-from batchload.sources.stores import FileStore, RecordStore, Store
+from batchload.sources.stores import FileStore, JoinedStore, RecordStore, Store
 from batchload.steps.attached import Attached
 from batchload.steps.base import Step
 from batchload.steps.sample_step import Passing, SampleCall
@@ -72,6 +74,21 @@ def frames_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
     source = FrameSource(type(dataset).__name__, reorderings, dataset)
     parts = [dataset, dataset.clips, dataset.transform]
     return FileSource(source, None, parts, (ClipsStep(dataset, source),))
+
+
+def joined_source(joined: Joined, reorderings: Sequence[Any]) -> FileSource | None:
+    """One source, and so one cache, for datasets of photos that are decoded alike."""
+    found: list[Any] = [source_for(dataset, ()) for dataset in joined.datasets]
+    for each in found:
+        if each is None or type(each.source) is not PhotoSource or each.stages:
+            return None
+        if (each.function, each.source.decoding) != (found[0].function, found[0].source.decoding):
+            return None
+    store = JoinedStore([each.source.store for each in found])
+    reorderings = [*reorderings, functools.partial(joined.numbered, store.starts)]
+    source = PhotoSource(joined.name, reorderings, store, found[0].source.decoding)
+    parts = [part for each in found for part in each.parts]
+    return FileSource(source, found[0].function, [*parts, *store.starts])
 
 
 def fixed_resize(stage: Any) -> T.Resize | None:

@@ -79,7 +79,10 @@ class Grouper:
         self._add(source)
         self._owes_decoding = isinstance(source, PhotoSource)
 
-    def steps(self, stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> list[Step]:
+    def steps(
+        self, stages: list[Stage], batchify_fn: Callable[..., Any] | None, is_part: bool = False
+    ) -> list[Step]:
+        """For a part of a concatenation, other steps will take the place of the last."""
         self._has_preset = any(isinstance(stage, PresetStep) for stage in stages)
         if batchify_fn is not None:
             collated = before_batchify(stages)
@@ -91,7 +94,7 @@ class Grouper:
             self._add(batchify)
             if not stages:
                 return self._steps
-        self._add_stages(stages, is_last=True)
+        self._add_stages(stages, is_last=not is_part)
         self._add(Deliver())
         return self._steps
 
@@ -245,7 +248,10 @@ def before_batchify(stages: list[Stage]) -> int:
     Boxes and keypoints come with photos of mixed sizes, which it could not stack yet.
     """
     are_before = (
-        not isinstance(stage, Attached) or stage.stream < 0 or stage.selection.has_objects
+        not isinstance(stage, Attached)
+        or stage.precedes_batchify
+        or stage.stream < 0
+        or stage.selection.has_objects
         for stage in stages
     )
     return max(itertools.compress(itertools.count(1), are_before), default=0)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from batchload.capture.indexing import ItemCall
+from batchload.capture.picking import is_dataset
 from batchload.capture.tracer import trace_stages
-from batchload.planning.layers import layers, reorderings_in
 from batchload.sampling.task import Task
 from batchload.sources.reads import Read, TracedSource
 from batchload.steps.batch import Batch
@@ -23,14 +22,13 @@ class Indexing(NamedTuple):
     guards: Guards
 
 
-def indexing_of(outermost: Any) -> Indexing | str:
-    """For the innermost dataset. Or else what its code does that no trace can, if that is known."""
-    *wrappers, (dataset, _) = layers(outermost)
+def indexing_of(dataset: Any, reorderings: Sequence[Any]) -> Indexing | str:
+    """Or else what its code does that no trace can, if that is known."""
     try:
         length = len(dataset)
     except Exception:  # a sampler of the user's needs none
         return ""
-    if not length or not inspect.isfunction(type(dataset).__getitem__):
+    if not length or not is_dataset(dataset):
         return ""
     function = ItemCall(dataset)
     call = SampleCall(function, Passing.WHOLE, stream=-1)
@@ -41,5 +39,5 @@ def indexing_of(outermost: Any) -> Indexing | str:
     function.found = None
     if not traced.results:
         return str(traced.trace.error)
-    source = TracedSource(type(dataset).__name__, reorderings_in(wrappers), reads)
+    source = TracedSource(type(dataset).__name__, reorderings, reads)
     return Indexing(source, call, traced.guards[0])

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import warnings
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from batchload.capture.deferred.step import Compute
 from batchload.formats.seeking import SeekIndex
 from batchload.planning import files, following
 from batchload.planning.grouping import FirstSamples, Grouper, before_batchify
 from batchload.planning.indexing import Indexing, indexing_of
-from batchload.planning.layers import Batched, layers
+from batchload.planning.layers import Batched, Picked, layers
+from batchload.planning.picker import Pickers
 from batchload.planning.unwrap import Stage, unwrap
 from batchload.sources.base import IndexSource, Source
+from batchload.sources.joined import Joined, JoinedSource
 from batchload.sources.native import NativePlan
 from batchload.sources.photo_reader import PhotoReader
 from batchload.sources.photos import PhotoSource
+from batchload.steps.attached import Attached
 from batchload.steps.base import Deliver, ExplainRow, Runs, Step
 from batchload.steps.batchify import BatchifyStep
 from batchload.steps.graph_step import GraphStep, raise_per_sample
@@ -27,23 +31,34 @@ from batchload.transforms import Resize
 from batchload.transforms.views import Nesting
 
 
+class _Options(NamedTuple):
+    batchify_fn: Callable[..., Any] | None
+    vectorize: Any
+    cache: int | None
+    seek_index: int
+    pickers: Pickers | None
+    is_part: bool = False  # of a concatenation
+
+
 class Plan:
     """The steps for a batch: those that may run `ahead` of the training loop, and the `rest`."""
 
     def __init__(
         self, source: Source, steps: list[Step], guards: Guards, given: tuple[Any, ...]
     ) -> None:
-        self.source = source
+        self.source, self.steps = source, steps
         self.ahead = list(itertools.takewhile(lambda step: step.runs is not Runs.IN_CALLER, steps))
         self.rest = steps[len(self.ahead) :]
         self.native = _native(source, steps)
-        self._guards, self._given = guards, given
+        # Gives the steps for a batch for which a subset or a concatenation leaves the plan.
+        self.as_written: Callable[[], list[Step]] | None = None
+        self.guards, self._given = guards, given
 
     def is_for(self, *given: Any) -> bool:
-        return all(map(operator.is_, given, self._given)) and self._guards.hold()
+        return all(map(operator.is_, given, self._given)) and self.guards.hold()
 
     def lines(self) -> list[ExplainRow]:
-        return [line for step in self.ahead + self.rest for line in step.lines()]
+        return [line for step in self.steps for line in step.lines()]
 
 
 def plan_for(
@@ -57,11 +72,24 @@ def plan_for(
     """The plan for the dataset as it is now. It is `previous` for as long as that holds."""
     if previous and previous.is_for(dataset, batchify_fn):
         return previous
+    pickers = Pickers(opens_users=vectorize is not False)
+    if _shows_padding(unwrap(dataset, True, pickers).stages, batchify_fn):
+        pickers = Pickers(opens_users=False)
+    plan = _plan(dataset, _Options(batchify_fn, vectorize, cache, seek_index, pickers))
+    if any(isinstance(layer, Picked) for _, layer in layers(dataset, pickers)):
+        plain = _Options(batchify_fn, vectorize, None, 0, None)
+        plan.as_written = functools.lru_cache(None)(lambda: _plan(dataset, plain).steps)
+    return plan
+
+
+def _plan(dataset: Any, options: _Options) -> Plan:
+    batchify_fn, vectorize, cache, seek_index, pickers, is_part = options
     splits, guards = vectorize is not False, Guards()
-    source, stages, parts = unwrap(dataset, splits)
+    source, stages, parts = unwrap(dataset, splits, pickers)
     following.require_none_left_behind(stages)
-    guards.same_parts(parts, lambda: unwrap(dataset, splits).parts)
-    for _, layer in layers(dataset):
+    guards.same_parts(parts, lambda: unwrap(dataset, splits, pickers).parts)
+    *wrappers, (innermost, _) = layers(dataset, pickers)
+    for _, layer in wrappers:
         if isinstance(layer, Batched):
             watch(layer.function, guards)
     for stage in stages:
@@ -75,29 +103,38 @@ def plan_for(
         if front is not None:
             watch(stages.pop(0)[0], guards)  # type: ignore[index]
     guards.attribute(source, "is_current")
+    is_joined = isinstance(source, IndexSource) and type(innermost) is Joined
+    if is_joined and (plans := _plans_of_parts(innermost, options)):
+        own_steps = [plan.steps[:-1] for plan in plans]
+        source = JoinedSource(innermost, source.reorderings[:-1], own_steps)  # without `pairs`
+        stages, guards = stages[1:], Guards([guards, *(plan.guards for plan in plans)])
     first_samples = FirstSamples(0 if isinstance(source, IndexSource) else len(dataset))
     steps = None
     if splits and isinstance(source, IndexSource) and isinstance(stages[0], SampleCall):
-        found = indexing_of(dataset)
+        found = indexing_of(innermost, source.reorderings)
         if isinstance(found, str):
             stages[0] = stages[0]._replace(reason=found or stages[0].reason)
-        elif steps := _all_traced(found, stages, len(dataset), batchify_fn, vectorize):
+        elif steps := _all_traced(found, stages, len(dataset), options):
             source, guards = found.source, Guards([guards, found.guards])
     if isinstance(source, PhotoSource):
         reader = source.reader()
     else:
         count = len(dataset) if hasattr(dataset, "__len__") else 0
         reader = PhotoReader(count, SeekIndex(count, seek_index), budget=cache or 0)
-    steps = steps or Grouper(source, first_samples, vectorize, reader).steps(stages, batchify_fn)
+    if not steps:
+        grouper = Grouper(source, first_samples, vectorize, reader)
+        steps = grouper.steps(stages, batchify_fn, is_part)
+    if is_part:
+        return Plan(source, steps, guards, ())
     is_deferred = any(type(it) is Compute for it in steps)
     if cache and is_deferred:
         reader.cache_files()
-    elif cache and not isinstance(source, PhotoSource):
+    elif cache and not (isinstance(source, PhotoSource) or source.is_slow):
         warnings.warn(
             f"cache= has no effect on {source.name}: it keeps the images of image datasets and, "
             "unless vectorize=False, those that your code reads with MXNet, OpenCV or Pillow. "
             "Leave cache= out",
-            stacklevel=4,
+            stacklevel=5,
         )
     plan = Plan(source, steps, guards, (dataset, batchify_fn))
     if vectorize == "require":
@@ -105,12 +142,45 @@ def plan_for(
     return plan
 
 
+def _shows_padding(stages: list[Stage], batchify_fn: Callable[..., Any] | None) -> bool:
+    """Whether per-sample code would get padded boxes, which the user's wrapper gives unpadded."""
+    for at, stage in enumerate(stages):
+        if isinstance(stage, Attached) and stage.precedes_batchify and stage.selection.has_objects:
+            return bool(batchify_fn) or not all(isinstance(it, Attached) for it in stages[at:])
+    return False
+
+
+def _plans_of_parts(joined: Joined, options: _Options) -> list[Plan] | None:
+    """None unless all are batched: the user's code has to get the samples in the batch's order."""
+    plans, total = [], sum(len(it) for it in joined.datasets if hasattr(it, "__len__"))
+    for dataset in joined.datasets:
+        stages = unwrap(dataset, True, options.pickers).stages
+        if any(map(_needs_whole_batch, stages)) or not hasattr(dataset, "__len__"):
+            return None
+        share = len(dataset) / max(total, 1)
+        cache, index = (int((it or 0) * share) for it in (options.cache, options.seek_index))
+        own = options._replace(batchify_fn=None, cache=cache, seek_index=index, is_part=True)
+        plans.append(_plan(dataset, own))
+        if any(step.runs is not Runs.ANYWHERE for step in plans[-1].steps):
+            return None
+    return plans
+
+
+def _needs_whole_batch(stage: Stage) -> bool:
+    """Boxes, for one, would be padded to the most in each part."""
+    return (
+        stage.selection.has_objects
+        if isinstance(stage, Attached)
+        else not isinstance(stage, SampleCall)
+    )
+
+
 def _all_traced(
-    found: Indexing, stages: list[Stage], length: int, batchify_fn: Any, vectorize: Any
+    found: Indexing, stages: list[Stage], length: int, options: _Options
 ) -> list[Step] | None:
     """Not if any call stays per sample: it may change what the dataset reads."""
-    grouper = Grouper(found.source, FirstSamples(length), vectorize, PhotoReader(0))
-    steps = grouper.steps([found.call, *stages[1:]], batchify_fn)
+    grouper = Grouper(found.source, FirstSamples(length), options.vectorize, PhotoReader(0))
+    steps = grouper.steps([found.call, *stages[1:]], options.batchify_fn, options.is_part)
     in_worker = (step for step in steps if step.runs is Runs.IN_WORKER)
     return steps if all(isinstance(step, BatchifyStep) for step in in_worker) else None
 

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Sequence, Union
+import itertools
+from typing import Any, Callable, NamedTuple, Union
 
 from batchload.capture import stock
 from batchload.planning import declared, files
-from batchload.planning.layers import AnyLayer, Batched, Presets, is_preset, layers, reorderings_in
+from batchload.planning.layers import (
+    AnyLayer,
+    Batched,
+    Picked,
+    Presets,
+    is_preset,
+    layers,
+    parts_in,
+    reorderings_in,
+)
+from batchload.planning.picker import Pickers
 from batchload.presets.step import PresetStep
 from batchload.sources.arrays import ArraySource, Field
 from batchload.sources.base import IndexSource, Source
 from batchload.sources.getitems import GetItemsStep, reads_batches
+from batchload.sources.joined import Joined
 from batchload.steps.assembly import is_fusable
 from batchload.steps.attached import Attached
 from batchload.steps.base import Step
@@ -19,6 +31,9 @@ from batchload.stock import gluon_data
 
 Stage = Union[SampleCall, Attached, Step]
 
+_FIRST_INNER_STREAM = 1 << 16
+_TRANSFORMING = (Batched, Presets, gluon_data.Mapped)
+
 
 class Pipeline(NamedTuple):
     source: Source
@@ -26,38 +41,56 @@ class Pipeline(NamedTuple):
     parts: list[Any]  # every object that it was made of, to tell later whether it still holds
 
 
-def unwrap(dataset: Any, splits_composes: bool = True) -> Pipeline:
+def unwrap(dataset: Any, splits_composes: bool = True, pickers: Pickers | None = None) -> Pipeline:
     """Reordering commutes with every transform, so all of it moves into the source."""
-    *wrappers, (dataset, innermost) = layers(dataset)
+    *wrappers, (dataset, innermost) = layers(dataset, pickers)
     reorderings = reorderings_in(wrappers)
     source, stages, parts, own_function = _innermost(
         dataset, innermost, reorderings, splits_composes
     )
     if own_function is not None:
         wrappers.append((dataset, gluon_data.Mapped(dataset, own_function, first_only=False)))
+    # Transforms outside a wrapper of the user's draw the same, whether or not it can be opened.
+    boundary = next((it for _, it in wrappers if isinstance(it, Picked) and it.is_users), None)
+    outside = itertools.takewhile(lambda each: each[1] is not boundary, wrappers)
+    has_both = boundary and any(isinstance(it, _TRANSFORMING) for _, it in outside)
+    first_stream = _FIRST_INNER_STREAM if has_both else 0
     for wrapper, layer in reversed(wrappers):
-        if isinstance(layer, Batched):
-            stages += declared.stages_of(wrapper, _next_stream(stages))
+        stream = first_stream + _next_stream(stages)
+        if layer is boundary:
+            first_stream = -_next_stream(stages)
+            stages = [
+                it._replace(precedes_batchify=True) if isinstance(it, Attached) else it
+                for it in stages
+            ]
+        elif isinstance(layer, Batched):
+            stages += declared.stages_of(wrapper, stream)
             parts += wrapper, layer.function
         elif isinstance(layer, Presets):
-            stages.append(PresetStep(layer.functions, _next_stream(stages)))
+            stages.append(PresetStep(layer.functions, stream))
             parts += *layer.functions, PresetStep
         elif isinstance(layer, gluon_data.Mapped) and splits_composes and is_preset(layer):
-            stages.append(PresetStep([layer.function], _next_stream(stages)))
+            stages.append(PresetStep([layer.function], stream))
             parts += layer.function, PresetStep
         elif isinstance(layer, gluon_data.Mapped):
             passing = Passing.FIRST if layer.first_only else Passing.SPREAD
-            calls = _calls(layer.function, passing, _next_stream(stages), splits_composes)
+            calls = _calls(layer.function, passing, stream, splits_composes)
             stages += calls
             parts += (part for call in calls for part in (call.function, call.passing))
-    return Pipeline(source, stages, parts + reorderings)
+    return Pipeline(source, stages, parts + parts_in(wrappers))
 
 
 def _innermost(
-    dataset: Any, layer: AnyLayer | None, reorderings: list[Sequence[Any]], replaces_code: bool
+    dataset: Any, layer: AnyLayer | None, reorderings: list[Any], replaces_code: bool
 ) -> tuple[Source, list[Stage], list[Any], Callable[..., Any] | None]:
     """The start of a `Pipeline`, and the dataset's own `transform=`."""
     name = type(dataset).__name__
+    if type(dataset) is Joined:
+        if (found := files.joined_source(dataset, reorderings)) is not None:
+            return found.source, [], found.parts, found.function
+        call = SampleCall(dataset, Passing.WHOLE, stream=-1, reason="reads one sample at a time")
+        reorderings.append(dataset.pairs)
+        return IndexSource(dataset.name, reorderings), [call], [], None
     if reads_batches(dataset):
         return IndexSource(name, reorderings), [GetItemsStep(dataset)], [dataset], None
     if isinstance(layer, gluon_data.Zipped):

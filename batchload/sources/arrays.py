@@ -166,8 +166,7 @@ class ArraySource(Source):
         return not self.is_read_by_workers or self.signature == self._contents()
 
     def _contents(self) -> Hashable:
-        sums = ((id(field.held), field.checksum()) for field in self._fields)
-        return *sums, *map(id, self._reorderings)
+        return tuple((id(field.held), field.checksum()) for field in self._fields)
 
     def direct_fields(self) -> dict[Hashable, Field]:
         return dict(enumerate(self._fields))

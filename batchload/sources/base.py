@@ -11,14 +11,24 @@ from batchload.sampling.task import Indices, as_array
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow, Step
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Items
+from batchload.steps.columns import Column, Items
 
 INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
+class InnerIndices(Column):
+    """As a batch's data: indices that have been through its source's reorderings already."""
+
+    def __init__(self, indices: Indices) -> None:
+        self.indices = indices
+
+
 class Source(Step):
-    """Reads the samples of a task, through any `take`, `shard`, `sample` and `filter`."""
+    """Reads the samples of a task, through its reorderings.
+
+    Each is a table, as of `take`, `shard`, `sample` and `filter`, or a function of all indices.
+    """
 
     label = "read"
     is_mxnet = False  # whether the dataset holds its first field as an MXNet array
@@ -52,20 +62,23 @@ class Source(Step):
 
     def __init__(self, name: str, reorderings: Sequence[Sequence[Any]]) -> None:
         self.name = name
-        self._reorderings = reorderings
-        self.is_reordered = bool(reorderings)
+        self.reorderings = reorderings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "reorderings": ()}  # a worker is sent the inner indices
 
     def run(self, batch: Batch) -> None:
-        batch.data = self.read(self.inner_indices(batch.task.indices), batch)
+        given, batch.data = batch.data, ()
+        if not isinstance(given, InnerIndices):
+            given = InnerIndices(self.inner_indices(batch.task.indices))
+        batch.data = self.read(given.indices, batch)
         batch.is_borrowed = not isinstance(self, IndexSource)
 
     def read(self, indices: Indices, batch: Batch) -> trees.Tree:
         raise NotImplementedError
 
     def inner_indices(self, indices: Indices) -> Indices:
-        for table in self._reorderings:
-            indices = items_at(table, indices)
-        return indices
+        return reordered(self.reorderings, indices)
 
 
 class IndexSource(Source):
@@ -76,6 +89,12 @@ class IndexSource(Source):
 
     def lines(self) -> list[ExplainRow]:
         return []
+
+
+def reordered(reorderings: Sequence[Any], indices: Indices) -> Any:
+    for each in reorderings:
+        indices = each(indices) if callable(each) else items_at(each, indices)
+    return indices
 
 
 def checked_rows(indices: Indices, length: int) -> np.ndarray:

@@ -26,8 +26,9 @@ from batchload.kernels.driver import this_thread
 from batchload.sampling.task import Task
 from batchload.sources.arrays import Field
 from batchload.sources.base import INTEGERS, Source
+from batchload.sources.joined import JoinedSource, RowAddresses
 from batchload.steps import trees
-from batchload.steps.base import Deliver
+from batchload.steps.base import Deliver, NotPlanned
 from batchload.steps.batch import Batch
 from batchload.steps.bound import ColumnPass
 from batchload.steps.columns import Column, Delivered, Rows, row_layout
@@ -76,6 +77,7 @@ class _Binding:
     length: int  # of the dataset
     most_rows: int  # that fit into one NDArray
     row_bytes: int  # of the largest field
+    addresses: RowAddresses | None  # for a concatenation, whose fields each have rows of their own
     table: _Table | None = None
 
 
@@ -106,7 +108,15 @@ class NativePlan:
         rows: Any = task.indices
         if type(rows) is np.ndarray and rows.dtype is not _INT64 and rows.dtype.kind == "i":
             rows = rows.astype(_INT64)  # NumPy's default on Windows is int32
-        if self._source.is_reordered or type(rows) is not np.ndarray or rows.dtype is not _INT64:
+        addresses = None
+        if binding.addresses:
+            try:
+                rows = self._source.inner_indices(task.indices)
+            except (RowProblem, NotPlanned):
+                return False
+            if (addresses := binding.addresses(rows, len(positions))) is None:
+                return False
+        elif self._source.reorderings or type(rows) is not np.ndarray or rows.dtype is not _INT64:
             rows = self._rows(task)
         # The table holds draws for many batches, and this one is usually among them.
         first, drawn = 0, table.positions if table and table.key == task.known_key else None
@@ -125,13 +135,17 @@ class NativePlan:
         if in_numpy:  # which costs much less than making NDArrays and then views of them
             targets = table.fields["target"]
             for at, output in enumerate(binding.outputs):
-                made.append(np.empty((len(rows), *output.row_shape), output.dtype))
+                made.append(np.empty((len(positions), *output.row_shape), output.dtype))
                 targets[at] = addressof(c_char.from_buffer(made[at]))
 
         read = perf_counter()
-        status = driver.compiled()(
-            table.fields, rows, binding.length, first, api.functions, scratch
-        )
+        fill, status = driver.compiled(), driver.DONE
+        if addresses is None:
+            status = fill(table.fields, rows, binding.length, first, api.functions, scratch)
+        else:
+            for at, own in enumerate(addresses):
+                scratch[at], field = 0, table.fields[at : at + 1]
+                status = status or fill(field, own, 0, first, api.functions, scratch[at:])
         filled = perf_counter()
         if not in_numpy:
             handles = filter(None, scratch[: len(binding.outputs)].tolist())
@@ -142,7 +156,7 @@ class NativePlan:
             check_status(status)
         if not in_numpy and len(positions) * binding.row_bytes >= heap.SMALLEST_BYTES:
             for array, output in zip(made, binding.outputs):
-                heap.note_block(arrays.ready_address(array), len(rows) * output.layout["size"])
+                heap.note_block(arrays.ready_address(array), len(positions) * output.layout["size"])
 
         for position, labels in binding.lists.items():
             try:
@@ -164,10 +178,12 @@ class NativePlan:
     def _rows(self, task: Task) -> np.ndarray | None:
         try:
             indices = self._source.inner_indices(task.indices)
+            if type(indices) is np.ndarray and indices.dtype is _INT64:
+                return indices
             if type(indices) is range:
                 return np.arange(indices.start, indices.stop, indices.step, _INT64)
             return np.array(indices, _INT64) if INTEGERS.issuperset(map(type, indices)) else None
-        except (RowProblem, OverflowError):
+        except (RowProblem, OverflowError, NotPlanned):
             return None
 
     def _bind_again(self, task: Task) -> _Binding | None:
@@ -177,7 +193,7 @@ class NativePlan:
             return None
         try:
             thread.binding = _bind(self._source, self._step, task)
-        except (RowProblem, InputError):  # the steps report it
+        except (RowProblem, InputError, NotPlanned):  # the steps report it
             thread.binding = None
         thread.batches_until_retry = 0 if thread.binding else _RETRY_AFTER
         return thread.binding
@@ -201,6 +217,7 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
     handles = {key: field.watch(guards) for key, field in fields.items()}
     tree: Any = bound.graph.outputs if bound else unchanged(Inputs(trial, trial.data))
     is_tuple, outputs, lists = type(tree) is tuple, [], {}
+    is_joined, read = isinstance(source, JoinedSource), []
     for position, value in enumerate(tree if is_tuple else [tree]):
         if not isinstance(value, Expr) or value.source not in fields.keys() & columns:
             return None
@@ -209,6 +226,9 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
             lists[position] = fields[key]
         elif output := _output(value, columns[key], handles[key], passes):
             outputs.append(output)
+            read.append(fields[key])
+            if is_joined:
+                output.layout.update(base=0, stride=1)
         else:
             return None
     if not outputs:
@@ -220,8 +240,19 @@ def _bind(source: Source, step: GraphStep | None, task: Task) -> _Binding | None
     length, left = min(map(len, fields.values())), trees.map_columns(tree, empty_column)
     most_rows = arrays.MAX_ELEMENTS // max(math.prod(it.shape[1:].tolist()) for it in outputs)
     row_bytes = max(output.layout["size"] for output in outputs)
+    addresses = RowAddresses(read) if is_joined else None
     return _Binding(
-        guards, version, api, outputs, lists, is_tuple, left, length, most_rows, row_bytes
+        guards,
+        version,
+        api,
+        outputs,
+        lists,
+        is_tuple,
+        left,
+        length,
+        most_rows,
+        row_bytes,
+        addresses,
     )
 
 

@@ -81,12 +81,20 @@ class PhotoSource(Source):
         self._cached_batches = 0  # the latest ones in a row that needed no file
         self._front: Any = None
 
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def decoding(self) -> Decoding:
+        return self._decoding
+
     def keep_seek_index(self, budget: int) -> None:
         self._index = SeekIndex(self._length, budget)
 
     def cache(self, budget: int, front: Any) -> None:
         """Keep images as they are after `front`, which is then this source's to apply."""
-        self._cache = ImageCache(len(self._store), budget, isinstance(self._store, RecordStore))
+        self._cache = ImageCache(len(self._store), budget, self._store.owns_labels)
         self._cached_entries, self._front = self._store.snapshot(), front
 
     def reader(self) -> PhotoReader:

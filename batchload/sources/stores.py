@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import os
 import time
 import zlib
-from typing import Any, Mapping, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, Mapping, NamedTuple, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _TICK = 0.02  # seconds; a file system's clock moves on within that
 @stored
 class Store:
     entries: Any  # the dataset's own table, with an entry for each sample
+    owns_labels = False  # whether each read makes a new label
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -47,6 +49,8 @@ class Store:
 
 
 class RecordStore(Store):
+    owns_labels = True
+
     def __init__(self, file: RecordFile, offsets: Any) -> None:
         self.entries = offsets
         self._file = file
@@ -103,6 +107,42 @@ class FileStore(Store):
 
     def origin(self, index: int) -> str:
         return os.fspath(self.entries[index][0])
+
+
+class JoinedStore(Store):
+    """The images of several stores, one store after the other."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores = stores
+        self.starts = list(itertools.accumulate(map(len, stores), initial=0))
+        self.owns_labels = any(store.owns_labels for store in stores)
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def snapshot(self) -> list[Any]:
+        return [store.snapshot() for store in self._stores]
+
+    def fetch(self, index: int) -> StoredImage:
+        return self._from_each([index], lambda store, own: [store.fetch(*own)])[0]
+
+    def fetch_many(self, indices: Sequence[int]) -> list[StoredImage | None]:
+        return self._from_each(indices, lambda store, own: store.fetch_many(own))
+
+    def stamps(self, indices: Sequence[int]) -> np.ndarray:
+        return np.array(self._from_each(indices, lambda store, own: store.stamps(own)), np.int64)
+
+    def origin(self, index: int) -> str:
+        return self._from_each([index], lambda store, own: [store.origin(*own)])[0]
+
+    def _from_each(self, indices: Sequence[int], ask: Callable[..., Any]) -> list[Any]:
+        """What `ask(store, its own indices)` gives for each index."""
+        numbers = [bisect.bisect_right(self.starts, index) - 1 for index in indices]
+        own: dict[int, list[int]] = {}
+        for number, index in zip(numbers, indices):
+            own.setdefault(number, []).append(index - self.starts[number])
+        found = {number: iter(ask(self._stores[number], own[number])) for number in own}
+        return [next(found[number]) for number in numbers]
 
 
 class TarShard(NamedTuple):

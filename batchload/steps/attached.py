@@ -26,6 +26,7 @@ class Attached(NamedTuple):
     stream: int
     selection: Selection = Selection()
     keeps_library: bool = False  # NumPy samples stay NumPy, where `transform_batch` makes NDArrays
+    precedes_batchify: bool = False  # as inside the user's `__getitem__`
 
     @property
     def label(self) -> str:

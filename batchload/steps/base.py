@@ -16,6 +16,10 @@ from batchload.steps.batch import Batch
 PER_SAMPLE = "per sample"  # in a row of `explain()`; it is what vectorize="require" refuses
 
 
+class NotPlanned(Exception):
+    """For some index of a batch, a subset or a concatenation does what its plan has not seen."""
+
+
 class Runs(enum.Enum):
     """Whose code a step runs, which decides where it may run."""
 
@@ -107,13 +111,16 @@ def run_steps(steps: Sequence[Step], batch: Batch) -> Batch:
     lane = threading.current_thread().name
     start = time.perf_counter()
     for step in steps:
-        if not len(batch.task.positions):
+        if not (len(batch.task.positions) and batch.is_planned):
             break
-        if profiler.is_running:
-            with profiler.stage(step.label):
+        try:
+            if profiler.is_running:
+                with profiler.stage(step.label):
+                    run_step(step, batch)
+            else:
                 run_step(step, batch)
-        else:
-            run_step(step, batch)
+        except NotPlanned:
+            batch.data, batch.is_planned = (), False
         end = time.perf_counter()
         batch.timings.append(batch.remote_timing or (step.label, start, end - start, lane))
         batch.remote_timing, start = None, end

@@ -19,7 +19,7 @@ from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.process import StartFailed
 from batchload.execution.processes.supervisor import Supervisor
 from batchload.execution.settings import Settings
-from batchload.sources.base import Source
+from batchload.sources.base import InnerIndices, Source
 from batchload.steps.base import Runs, Step
 from batchload.steps.batch import Batch, SampleError
 
@@ -89,6 +89,8 @@ class Pool:
 
     def __call__(self, step: Step, batch: Batch) -> None:
         steps = step.steps if isinstance(step, WorkerCall) else [step]
+        if isinstance(source := steps[0], Source):  # a worker's copy of a table may be outdated
+            batch.data = InnerIndices(source.inner_indices(batch.task.indices))
         message = self._request(steps, batch)
         if message is None:
             for each in steps:
