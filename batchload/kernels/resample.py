@@ -130,15 +130,23 @@ def _add(totals: Any, at: int, part: Any, term: int) -> None:
 
 
 @helper
+def _repeat_pixel(row: Any, start: int, stop: int, pixel: int, channels: int) -> None:
+    """Fill a span with the pixel at that place, by copies that double in length."""
+    copy_span(row, start, row, pixel, channels)
+    filled = channels
+    while filled < stop - start:
+        copy_span(row, start + filled, row, start, min(filled, stop - start - filled))
+        filled *= 2
+
+
+@helper
 def _read_row(row: Any, image: Any, start: int, lead: int, count: int, channels: int) -> None:
     """`count` pixels as floats, after `lead` of the first. The last fills the rest of the row."""
     first, last = lead * channels, (lead + count - 1) * channels
     for at in range(0, count * channels, _LANES):
         store(row, first + at, convert(load_clipped(image, start + at, _LANES), row.dtype))
-    for at in range(0, first, channels):
-        copy_span(row, at, row, first, channels)
-    for at in range(last + channels, len(row) - _LANES, channels):
-        copy_span(row, at, row, last, channels)
+    _repeat_pixel(row, 0, first, first, channels)
+    _repeat_pixel(row, last + channels, len(row) - _LANES, last, channels)
 
 
 @specialised
@@ -197,7 +205,11 @@ def resample(source: Any, target: Any, args: Any, constants: Any, work: Any) -> 
         for term in range(count):
             index = clamp(first + term, 0, height - 1)
             line = index % _LINES * room
-            if index > summed:
+            if index > summed >= 0 and (top + index <= 0 or top + summed >= full_height - 1):
+                if index % _LINES != summed % _LINES:  # both rows repeat the image's edge
+                    copy_span(lines, line, lines, summed % _LINES * room, length)
+                summed = index
+            elif index > summed:
                 start = clamp(top + index, 0, full_height - 1) * stride + (left + lead) * channels
                 _read_row(row, before, start, _MARGIN + lead, shown, channels)
                 if code == CUBIC:  # a constant count unrolls

@@ -23,6 +23,7 @@ class Preset(NamedTuple):
     modules: tuple[str, ...] = ()  # those of GluonCV that it runs, besides its own and the helpers
 
 
+_PACKAGE = "data.transforms.presets."
 _HELPERS = ("data.transforms.image", "data.transforms.bbox")
 _MXNET_CALLS = {
     "mxnet.image": ("imresize", "fixed_crop"),
@@ -59,7 +60,7 @@ _PRESETS = {
 def recipe_for(function: Any) -> Recipe | None:
     """None unless calling `function` would run a preset's released code, and nothing else."""
     name = released_class(function) or ""
-    preset = _PRESETS.get(name.partition("data.transforms.presets.")[2])
+    preset = _PRESETS.get(name.partition(_PACKAGE)[2])
     is_exact = (
         preset is not None
         and is_released(name.rpartition(".")[0], *_HELPERS, *preset.modules)
@@ -67,6 +68,11 @@ def recipe_for(function: Any) -> Recipe | None:
         and _has_own_target_generator(function)
     )
     return preset.recipe if preset and is_exact else None
+
+
+def recipe_of(preset: Any) -> Recipe:
+    """For one that has been recognised."""
+    return _PRESETS[str(released_class(preset)).partition(_PACKAGE)[2]].recipe
 
 
 def _has_own_target_generator(preset: Any) -> bool:

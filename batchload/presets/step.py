@@ -7,7 +7,7 @@ from typing import Any, Sequence
 
 from batchload.bridge import arrays
 from batchload.common.naming import name_of
-from batchload.presets.catalogue import recipe_for
+from batchload.presets.catalogue import recipe_of
 from batchload.presets.fields import LEGACY, Unusual
 from batchload.steps import trees
 from batchload.steps.base import ExplainRow, Step, run_step, without_bad_rows
@@ -21,7 +21,7 @@ class PresetStep(Step):
 
     def __init__(self, presets: Sequence[Any], stream: int) -> None:
         self.stream, self.label = stream, name_of(presets[0])
-        self._presets, self._recipes = list(presets), list(map(recipe_for, presets))
+        self._presets, self._recipes = list(presets), list(map(recipe_of, presets))
         self._as_written = [SampleStep([SampleCall(it, Passing.SPREAD, stream)]) for it in presets]
 
     def run(self, batch: Batch) -> None:

@@ -74,6 +74,8 @@ def _digest(path: str) -> str:
 
 
 def _is_unpatched(module: types.ModuleType, name: str, member: Any) -> bool:
+    if type(member) in (types.ModuleType, str, type(None)):  # most are, and this is run every epoch
+        return True
     member = member.fget if isinstance(member, property) else member
     if isinstance(member, type):
         if member.__module__ != module.__name__:
