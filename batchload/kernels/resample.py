@@ -214,6 +214,8 @@ def resample(source: Any, target: Any, args: Any, constants: Any, work: Any) -> 
                 _read_row(row, before, start, _MARGIN + lead, shown, channels)
                 if code == CUBIC:  # a constant count unrolls
                     _sum_across(lines, line, row, runs, across, channels, 4)
+                elif code == LANCZOS:
+                    _sum_across(lines, line, row, runs, across, channels, 8)
                 elif code <= AREA:
                     _sum_across(lines, line, row, runs, across, channels, 2)
                 else:

@@ -12,6 +12,7 @@ from batchload import transforms as T
 from batchload.capture import stock
 from batchload.formats.decoding import Decoding
 from batchload.formats.recordio import RecordFile
+from batchload.presets.catalogue import recipe_for
 from batchload.presets.frames import ClipsStep, FrameSource, has_frames
 from batchload.presets.mixup import MixupStep, is_mixup
 from batchload.sources.annotated import AnnotatedSource
@@ -44,10 +45,10 @@ def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
         return FileSource(
             PhotoSource(name, reorderings, store, decoding), function, [store.entries]
         )
-    if (annotated := gluoncv_files.annotated(dataset)) is not None:
+    if (annotated := gluoncv_files.annotated(dataset, recipe_for)) is not None:
         stages = (Attached(T.Cast(), -1, keeps_library=True),) * annotated.has_masks
         source: Source = AnnotatedSource(name, reorderings, annotated)
-        return FileSource(source, None, [dataset, AnnotatedSource], stages)
+        return FileSource(source, annotated.preset, [dataset, AnnotatedSource], stages)
     if is_mixup(dataset):
         return _mixed_up(dataset, reorderings)
     files = gluon_files.files_of(dataset)
@@ -104,7 +105,7 @@ def fixed_resize(stage: Any) -> T.Resize | None:
 
 def _mixed_up(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
     inner = source_for(dataset._dataset, reorderings)
-    if inner is None or inner.stages or not isinstance(inner.source, AnnotatedSource):
+    if inner is None or inner.stages or inner.function or not isinstance(inner.source, AnnotatedSource):
         return None
     step = MixupStep(dataset, inner.source)
     return inner._replace(parts=[dataset, *inner.parts], stages=(step,))

@@ -15,6 +15,7 @@ from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import RowProblem
 from batchload.steps import collate, trees
 from batchload.steps.columns import Column, Delivered, Items
+from batchload.stock.gluoncv_code import is_released
 from batchload.stock.gluoncv_features import feature_sizes
 from batchload.stock.known import batchify_settings
 
@@ -98,7 +99,7 @@ def _rcnn_batch(function: Any, fields: Any, shards: int, *pads: Any) -> tuple[An
     found: list[Any] = list(map(batchify_settings, pads))
     _require(all(it and it[0] == "gluoncv.Pad" and it[1][2:] == [False, shards] for it in found))
     _require(isinstance(fields, tuple) and all(isinstance(field, Column) for field in fields))
-    _require(len(fields) == 5)
+    _require(len(fields) == 5 and is_released("data.batchify"))
     images, boxes = (_cv_pad(field, *settings) for field, (_, settings) in zip(fields, found))
     targets: tuple[list[Any], ...] = [], [], []
     for number, shard in enumerate([images] if shards == 1 else images):

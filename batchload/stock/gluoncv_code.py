@@ -16,6 +16,7 @@ from batchload.stock.stock_code import is_foreign
 
 # The start of each file's SHA-256 in GluonCV 0.10.5, with Unix line ends.
 _DIGESTS = {
+    "data.batchify": "eed449ba36a1",
     "data.mixup.detection": "c4afab8f1821",
     "data.transforms.bbox": "5caedab2abb0",
     "data.transforms.experimental.bbox": "bc001dfc519f",

@@ -21,11 +21,13 @@ class Annotated(NamedTuple):
     aspect_ratio: Callable[[int], float] | None = None  # width over height, as annotated
     columns: int = 0  # of the boxes, where a photo without any has an array that does not tell
     image_id: Callable[[int], int] | None = None  # a third field
+    preset: Any = None  # the dataset's own `transform=`
 
 
-def annotated(dataset: Any) -> Annotated | None:
+def annotated(dataset: Any, is_preset: Callable[[Any], Any] = lambda _: False) -> Annotated | None:
+    """Any other `transform=` than a preset may write to the boxes that the dataset keeps."""
     name = recognise(dataset)
-    if name == "VOCDetection" and dataset._transform is None:
+    if name == "VOCDetection" and (dataset._transform is None or is_preset(dataset._transform)):
         # Without a cache, labels are parsed on the loader's threads, where no user's code may run.
         has_cache = getattr(dataset, "_label_cache", None)
         if not (has_cache or recognise(dataset, "_load_label", "_validate_label")):
@@ -36,6 +38,7 @@ def annotated(dataset: Any) -> Annotated | None:
             lambda index: _voc_boxes(dataset, index),
             aspect_ratio=lambda index: _voc_aspect_ratio(dataset, index),
             columns=6,
+            preset=dataset._transform,
         )
     if name == "COCODetection" and dataset._transform is None:
         return Annotated(

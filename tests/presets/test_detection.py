@@ -168,8 +168,9 @@ def test_faster_rcnn_with_pinned_draws(voc, strides, short, ashape, shards):
     for joined in [*functions, list]:
         for found, expected in replayed(rcnn, rcnn_answers, preset, voc, joined):
             assert_same(found, expected, max(LEVEL, 1e-5))
-        loader = DataLoader(voc.transform(preset), 2, batchify_fn=joined)
-        assert loader.explain().batched == (joined is not list)
+    for joined in functions:
+        with mock.patch("mxnet.nd.concat", side_effect=AssertionError):  # which its own code calls
+            assert len(list(DataLoader(voc.transform(preset), 2, batchify_fn=joined))) == 4
 
 
 def test_faster_rcnn_samples_its_anchors(voc):

@@ -178,6 +178,13 @@ def test_changed_settings_take_effect(voc):
     assert next(batches)[0].shape == (4, 3, 32, 16)
 
 
+def test_a_preset_may_be_the_datasets_own_transform(voc):
+    voc._transform = Validation(32, 32)
+    loader = DataLoader(voc, 4, batchify_fn=stacked(1, 1))
+    assert loader.explain().batched
+    assert_same(list(loader), list(gluon.data.DataLoader(voc, 4, batchify_fn=stacked(1, 1))), 0.02)
+
+
 def test_only_the_released_code_is_recognised(monkeypatch, tmp_path):
     class Square(SSD):
         def __init__(self, side):
