@@ -9,6 +9,7 @@ nav:
       - Overview: index.md
       - installing.md
       - migrating.md
+      - gluoncv.md
       - differences.md
   - Guides:
       - speed.md

@@ -105,7 +105,12 @@ def fixed_resize(stage: Any) -> T.Resize | None:
 
 def _mixed_up(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
     inner = source_for(dataset._dataset, reorderings)
-    if inner is None or inner.stages or inner.function or not isinstance(inner.source, AnnotatedSource):
+    if (
+        inner is None
+        or inner.stages
+        or inner.function
+        or not isinstance(inner.source, AnnotatedSource)
+    ):
         return None
     step = MixupStep(dataset, inner.source)
     return inner._replace(parts=[dataset, *inner.parts], stages=(step,))

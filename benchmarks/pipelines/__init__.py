@@ -18,7 +18,7 @@ import mxnet as mx
 
 import batchload
 from benchmarks import photo_sets
-from benchmarks.pipelines import batched, indexing, mixed, mxnet_calls
+from benchmarks.pipelines import batched, indexing, mixed, mxnet_calls, presets
 from benchmarks.pipelines.check import check, leaves
 from benchmarks.pipelines.material import Material
 from benchmarks.report import Section, Target, number, table
@@ -28,6 +28,7 @@ GROUPS = {
     "batched": batched.CASES,
     "indexing": indexing.CASES,
     "mxnet": mxnet_calls.CASES,
+    "gluoncv": presets.CASES,
     "mixed": mixed.CASES,
 }
 CACHED = "mxnet, cached"
@@ -37,7 +38,8 @@ loaders, with no workers and with OpenCV on one thread. Times are CPU microsecon
 The photos are {origin}.
 
 `batched` cases use stock transforms, plain arrays or simple functions; `indexing` ones have a \
-`__getitem__` that only indexes; `mxnet` ones read and transform with MXNet's calls; `mixed` ones \
+`__getitem__` that only indexes; `mxnet` ones read and transform with MXNet's calls; \
+`gluoncv` ones are the loaders of GluonCV's scripts; `mixed` ones \
 use OpenCV, Pillow, text or detection targets. `mxnet, cached` repeats the photo cases of `mxnet` \
 with `cache=`, after the first epoch, and is not part of "all".
 
@@ -127,6 +129,7 @@ def _targets(results: list[Result], cached: list[Result]) -> list[Target]:
         Target.at_least("`mxnet`", mean("mxnet"), 3.5, aim=6),
         Target.at_least("`cifar_augmenter_list`", mean("cifar_augmenter_list"), 15, aim=40),
         Target.at_least(f"`{CACHED}`", statistics.geometric_mean(later), 8, aim=15),
+        Target.at_least("`gluoncv`", mean("gluoncv"), 5, aim=10),
         Target.at_least("`mixed`", mean("mixed"), 1.3, aim=2),
         Target.at_least("All", mean("all"), 5.5, aim=10),
         Target.at_least(f"The slowest, `{slowest.case}`", slowest.gain, 0.95, aim=1),

@@ -8,9 +8,8 @@ from xml.etree import ElementTree
 import cv2
 import mxnet as mx
 import numpy as np
-from gluoncv.data import VOCDetection, batchify
+from gluoncv.data import batchify
 from gluoncv.data.segbase import SegmentationDataset
-from gluoncv.data.transforms.presets.ssd import SSDDefaultTrainTransform
 from mxnet import gluon, image, nd
 from mxnet.gluon.data import ArrayDataset, Dataset
 from mxnet.gluon.data.vision import transforms as T
@@ -123,21 +122,6 @@ def detection_mosaic(data):
         "last_batch": "discard",
     }
     return Mosaics(data.photos(24), data.boxes(24)), options
-
-
-def detection_ssd_preset(data):
-    """GluonCV's VOC dataset, SSD training preset and batchify functions."""
-    centres = range(8, 512, 16)
-    anchors = [(x, y, side, side) for x in centres for y in centres for side in (32, 96, 256)]
-    preset = SSDDefaultTrainTransform(512, 512, nd.array(np.array(anchors)[None]))
-    dataset = VOCDetection(data.voc(), splits=[(2007, "train")]).transform(preset)
-    stack = batchify.Tuple(batchify.Stack(), batchify.Stack(), batchify.Stack())
-    return dataset, {
-        "batch_size": 4,
-        "shuffle": True,
-        "batchify_fn": stack,
-        "last_batch": "rollover",
-    }
 
 
 SIDE = 416
@@ -404,7 +388,6 @@ def text_skip_gram(data):
 CASES = (
     detection_heat_maps,
     detection_mosaic,
-    detection_ssd_preset,
     detection_xml_flip,
     list_pil_style_transfer,
     ocr_padded_lines,
