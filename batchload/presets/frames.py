@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import functools
+import bisect
+import itertools
 import os
 from typing import Any, Sequence, cast
 
 import numpy as np
 
-from batchload.common.errors import RowProblem, shape_text, with_origin
-from batchload.formats.decoding import Decoding, Encoded
-from batchload.formats.seeking import SeekIndex
+from batchload.common.errors import RowProblem, shape_text
+from batchload.formats.decoding import Decoding
 from batchload.graph import operations as op
 from batchload.presets import fields, video
 from batchload.presets.fields import NUMPY, Images
 from batchload.sampling.draws import Draws, branch
-from batchload.sampling.task import Indices
+from batchload.sampling.task import Indices, Task
 from batchload.sources.base import checked_rows
-from batchload.sources.photo_column import Photos
 from batchload.sources.photos import PhotoSource
 from batchload.sources.stores import FileStore
 from batchload.steps.base import ExplainRow, Step, without_bad_rows
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Column, Delivered, Items
+from batchload.steps.columns import Column, Delivered, Items, Rows
 from batchload.stock.gluoncv_code import is_released
 from batchload.stock.known import recognise
 
@@ -46,49 +45,51 @@ def has_frames(dataset: Any) -> bool:
     )
 
 
+class _Paths(Sequence[Any]):
+    """A store's table of all frames, clip after clip."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.clips, self._dataset = list(dataset.clips), dataset
+        self.starts = [0, *itertools.accumulate(max(length, 1) for _, length, _ in self.clips)]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        clip = bisect.bisect_right(self.starts, index) - 1
+        name = self._dataset.name_pattern % (index - self.starts[clip] + 1)
+        return os.path.join(self.clips[clip][0], name), None
+
+
+class _FrameStore(FileStore):
+    def snapshot(self) -> list[Any]:
+        return []  # the source compares the clips, which are far fewer
+
+
 class FrameSource(PhotoSource):
-    """Gives for each clip a list of its frames, which are not decoded yet, and its label."""
+    """Gives for each clip the indices of its frames in the store, and its label."""
 
     def __init__(self, name: str, reorderings: Sequence[Sequence[Any]], dataset: Any) -> None:
-        super().__init__(name, reorderings, FileStore(dataset.clips), _AS_OPENCV)
-        self._dataset = dataset
+        self._dataset, self._paths = dataset, _Paths(dataset)
+        super().__init__(name, reorderings, _FrameStore(self._paths), _AS_OPENCV)
 
-    def keep_seek_index(self, budget: int) -> None:
-        self._index = SeekIndex(sum(duration for _, duration, _ in self._store.entries), budget)
+    @property
+    def is_current(self) -> bool:
+        return self._paths.clips == list(self._dataset.clips) and super().is_current
 
-    def read(self, indices: Indices, batch: Batch) -> tuple[Column, Items]:
-        dataset, rows = self._dataset, checked_rows(indices, self._length).tolist()
-        folders, durations, labels = zip(*(self._store.entries[row] for row in rows))
-        batch.origins = dict(zip(batch.task.positions, folders))
-        numbers = frame_numbers(dataset, batch.draws(branch(_OWN_STREAM, 0)), np.array(durations))
-        clips: list[Any] = [None] * len(rows)
-        for row, (folder, own) in enumerate(zip(folders, numbers.tolist())):
-            try:
-                clips[row] = self._frames(
-                    [os.path.join(folder, dataset.name_pattern % n) for n in own]
-                )
-            except OSError as error:
-                batch.fail(row, error, self.name)
-        return Items(clips), Items(list(labels))
+    def read(self, indices: Indices, batch: Batch) -> tuple[Column, Column]:
+        paths = self._paths
+        rows = checked_rows(indices, len(paths.clips)).tolist()
+        _, durations, labels = zip(*(paths.clips[row] for row in rows))
+        rng = batch.draws(branch(_OWN_STREAM, 0))
+        numbers = frame_numbers(self._dataset, rng, np.array(durations))
+        return Rows(numbers - 1 + [[paths.starts[row]] for row in rows], None, NUMPY), Items(
+            [*labels]
+        )
 
-    def lines(self) -> list[ExplainRow]:
-        rows = [ExplainRow(self.name, "batched reads", "decodes its frames without the GIL")]
-        if cache := self._cache:
-            held = f"{len(cache.others):,} frames so far, within {cache.budget / 1e6:,.0f} MB"
-            rows.append(ExplainRow("cache", "batched", held))
-        return rows
-
-    def _frames(self, paths: list[str]) -> list[Any]:
-        cached = self._cache.others if self._cache else {}
-        found: dict[str, Any] = {path: cached.get(path) for path in paths}
-        files = FileStore([(path, path) for path, pixels in found.items() if pixels is None])
-        for at, file in enumerate(files.fetch_many(range(len(files))) if len(files) else ()):
-            data, path = file or files.fetch(at)
-            try:
-                found[path] = Encoded(data, _AS_OPENCV, path)
-            except OSError as error:
-                raise with_origin(error, path) from None
-        return [found[path] for path in paths]
+    def frames(self, indices: np.ndarray, batch: Batch) -> Column:
+        """The photos, for a batch with a row for each."""
+        return super().read(indices, batch)[0]
 
 
 def frame_numbers(dataset: Any, rng: Draws, durations: np.ndarray) -> np.ndarray:
@@ -138,18 +139,25 @@ class ClipsStep(Step):
         without_bad_rows(self._transform, batch, self.label)
 
     def _transform(self, batch: Batch) -> None:
-        clips, labels = cast("tuple[Items, Items]", batch.data)
-        frames = [frame for clip in clips.values for frame in clip]
-        photos = Photos.of(frames, self._source.reader(), functools.partial(self._fail, batch))
+        clips, labels = cast("tuple[Column, Column]", batch.data)
+        indices, per_clip = clips.stacked().ravel(), clips.stacked().shape[1]
+        names = [index for index in batch.task.indices for _ in range(per_clip)]
+        frames = Batch(Task.outside_loader(names), skips=batch.failures is not None)
+        photos = self._source.frames(indices, frames)
+        if frames.failures:  # their files cannot even be opened
+            _fail_their_clips(frames, batch)
+            batch.drop_failed()
+            return self.run(batch)
         images, dataset = Images(photos, photos.library), self._dataset
         sizes, operations = np.column_stack([images.heights, images.widths]), []
         if dataset.new_height > 0 and dataset.new_width > 0:
             sizes[:] = dataset.new_height, dataset.new_width
             operations.append(op.Resize(dataset.new_height, dataset.new_width, op.BILINEAR))
-        per_clip, (height, width) = len(frames) // len(clips), video.size_of(self._preset)
+        height, width = video.size_of(self._preset)
         windows = self._recipe(self._preset, batch.draws(self.stream), sizes[::per_clip])
         operations += _cut_out(windows, sizes, height, width)
         pixels = images.through(*operations, library=NUMPY).stacked()
+        _fail_their_clips(frames, batch)
 
         # A segment's frames, one below the other, are an image with the planes of the result.
         length, colours = len(_order(dataset)), video.normalizing(self._preset)
@@ -160,10 +168,12 @@ class ClipsStep(Step):
         shape = len(clips), dataset.num_segments, 3, *time, height, width
         batch.data = Delivered(planes.deliver(photos.library).reshape(shape)), labels
 
-    def _fail(self, batch: Batch, frame: Encoded, error: OSError) -> None:
-        for row, clip in enumerate(cast("tuple[Items, Items]", batch.data)[0].values):
-            if any(each is frame for each in clip):
-                batch.fail(row, with_origin(error, frame.key), self._source.name)
+
+def _fail_their_clips(frames: Batch, clips: Batch) -> None:
+    for row, failure in (frames.failures or {}).items():
+        assert clips.failures is not None
+        position = clips.task.positions[row * len(clips) // len(frames)]
+        clips.failures.setdefault(int(position), failure)
 
 
 def _cut_out(windows: video.Windows, sizes: np.ndarray, height: int, width: int) -> list[Any]:

@@ -60,15 +60,15 @@ class Photos(Column):
         self._shapes, self._addresses, self._owner = shapes, addresses, owner
 
     @classmethod
-    def of(cls, sources: Sequence[Any], reader: PhotoReader, fail: Any = None) -> Photos:
-        """For pixels and encoded images. Without a `fail`, the reader has found them sound."""
+    def of(cls, sources: Sequence[Any], reader: PhotoReader) -> Photos:
+        """For pixels, and for encoded images that the reader has found sound."""
         held: list[Any] = [
             it if type(it) is Encoded else np.ascontiguousarray(it) for it in sources
         ]
         images = [it if type(it) is Encoded else None for it in held]
         addresses = np.array([0 if image else it.ctypes.data for image, it in zip(images, held)])
         index = SeekIndex(0, 0) if reader.seek_index is None else reader.seek_index
-        decoder = Decoder(index, reader.cache, fail or _raise)
+        decoder = Decoder(index, reader.cache, _raise)
         shapes = np.array([it.shape for it in held], np.int32)
         return cls(images, decoder, shapes, addresses.astype(np.int64), held)
 

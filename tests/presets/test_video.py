@@ -4,6 +4,7 @@ import collections
 import functools
 import multiprocessing
 import random
+import re
 import types
 from unittest import mock
 
@@ -166,7 +167,7 @@ def test_the_loaders_options_work(tmp_path):
         with load(1, shuffle=True, num_workers=2, cache=cache) as loader:
             assert_same([list(loader), list(loader)], expected)
             assert set(multiprocessing.active_children()) <= before
-    assert "frames so far" in str(loader.explain())
+    assert re.search(r"cache .* [1-9]\d* of 27 images", str(loader.explain()))
     batchload.check(dataset)
 
     first, resumed = load(1, shuffle=True), load(1, shuffle=True)
