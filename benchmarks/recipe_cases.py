@@ -9,13 +9,13 @@ import numpy as np
 
 from batchload import transforms as T
 from batchload.transforms.policies import POLICIES
-from batchload.transforms.randaugment import Operation
+from batchload.transforms.randaugment import Edit
 from benchmarks.transform_cases import OPERATIONS, Case, Image, sometimes
 
 _SOLARIZED = np.uint8([level if level < 128 else 255 - level for level in range(256)])
 _PAIRS = [
     [
-        (OPERATIONS[Operation[name.replace("invert", "solarize").upper()]], int(tenths))
+        (OPERATIONS[Edit[name.replace("invert", "solarize").upper()]], int(tenths))
         for name, tenths, *_ in map(str.split, pair.split(","))
     ]
     for pair in POLICIES["imagenet"].split(";")[:-1]

@@ -22,6 +22,8 @@ def main(path):
     pictures = {
         "original": cat,
         "RandomResizedCrop": T.RandomResizedCrop(SIDE, scale=(0.1, 0.3))(photo),
+        "Letterbox": T.Letterbox(SIDE, fill=114)(photo),
+        "Resize, antialias": T.Resize(32, antialias=True)(cat),
         "RandomRotation": T.RandomRotation((15, 30))(T.ToTensor()(cat)),
     }
     for transform in [
@@ -42,6 +44,8 @@ def main(path):
         T.AutoAugment(),
         T.GaussianBlur(sigma=3),
         T.RandomSolarize(p=1),
+        T.GaussianNoise(sigma=0.15),
+        T.RandomChoice([T.RandomGray(p=1), T.RandomHue(0.5)]),
     ]:
         pictures[type(transform).__name__] = most_changed(transform, cat)
     pair = np.stack([cat, pictures["RandomHue"][::-1]])
@@ -52,6 +56,8 @@ def main(path):
     for name, transform in {
         "boxes, keypoints": T.Resize(SIDE),
         "RandomAffine": T.RandomAffine((20, 25), (0.1, 0.1), (0.7, 0.8), 10, interpolation=1),
+        "RandomPerspective": T.RandomPerspective(0.6, p=1),
+        "RandomRotate90": T.RandomRotate90(),
         "RandomExpand": T.RandomExpand(2.5, fill=120, p=1),
         "RandomIoUCrop": T.RandomIoUCrop(0.6, 0.8, constraints=[(0.3, None)] * 20),
         "RandomRescale, crop": T.Compose(
@@ -63,7 +69,7 @@ def main(path):
         pictures[name], *marks = (field.asnumpy() for field in moved)
         boxes, points = [*boxes, marks[0]], [*points, marks[1]]
     images, titles = list(pictures.values()), list(pictures)
-    figure = batchload.show(images, titles, columns=7, boxes=boxes, keypoints=points)
+    figure = batchload.show(images, titles, limit=len(images), boxes=boxes, keypoints=points)
     figure.savefig(path, dpi=90)
 
 

@@ -69,18 +69,18 @@ def examine(step: Step, batch: Batch) -> tuple[Batch, list[str]]:
                     run_once(part, inner, seed=0)
         run_once(step, batch, seed=0)
         return batch, lines
-    trial = _Trial(step, batch.select(range(len(batch))))
+    experiments = _Experiments(step, batch.select(range(len(batch))))
     try:
         run_once(step, batch, seed=0)
         _values(batch)  # an operator's error shows only when its result is read
     except Exception as error:
-        if not trial.takes_one_sample():
+        if not experiments.takes_one_sample():
             raise
-        raise trial.wrong_axis("it takes one sample, but fails on a batch") from error
-    return batch, [f"{step.label}: {trial.verdict()}{trial.verdict_on_followers()}"]
+        raise experiments.wrong_axis("it takes one sample, but fails on a batch") from error
+    return batch, [f"{step.label}: {experiments.verdict()}{experiments.verdict_on_followers()}"]
 
 
-class _Trial:
+class _Experiments:
     def __init__(self, step: Step, batch: Batch) -> None:
         self._step, self._data, self._count = step, batch.data, len(batch)
         self._indices = batch.task.indices
@@ -99,15 +99,15 @@ class _Trial:
         is_random = any(_differ(each[0], result) for each in (*runs, real) for result in each)
         if self._mixes_on_purpose(is_random):
             return "mixes several fields at random, as MixUp does, so it is taken to be meant"
-        is_uneven = any(not _is_even(result) for results in runs for result in results)
+        copies_differ = any(not _all_equal(result) for results in runs for result in results)
         if not is_random:
-            if is_uneven:
+            if copies_differ:
                 raise self.wrong_axis("it treats equal samples differently by their row")
             return "keeps the samples apart, and drew nothing at random"
-        self._require_own_draws(runs, is_uneven)
+        self._require_own_draws(runs, copies_differ)
         if not self._repeats([0] * _COPIES + list(range(self._count)), 0, self._data):
             return "draws from a generator of its own, so leaks between samples cannot be seen"
-        if is_uneven:
+        if copies_differ:
             return "keeps the samples apart, and draws for each sample"
         return "keeps the samples apart, and draws one size for each batch"
 
@@ -190,11 +190,11 @@ class _Trial:
         changed = [_values_differ(first[0], second[0]) for first, second in zip(*results)]
         return any(changed) and not changed[row]
 
-    def _require_own_draws(self, runs: list[list[Result]], is_uneven: bool) -> None:
-        if is_uneven:
+    def _require_own_draws(self, runs: list[list[Result]], copies_differ: bool) -> None:
+        if copies_differ:
             # A coin for each sample cannot leave all alike in one batch and no two in another.
             is_shared = any(
-                any(map(_is_even, results)) and any(map(_is_all_different, results))
+                any(map(_all_equal, results)) and any(map(_all_different, results))
                 for results in runs
             )
         else:
@@ -273,9 +273,9 @@ def _differ(first: Result, second: Result) -> bool:
     return len(first) != len(second) or any(map(_samples_differ, first, second))
 
 
-def _is_even(result: Result) -> bool:
+def _all_equal(result: Result) -> bool:
     return not any(_samples_differ(result[0], sample) for sample in result[1:])
 
 
-def _is_all_different(result: Result) -> bool:
+def _all_different(result: Result) -> bool:
     return all(itertools.starmap(_samples_differ, itertools.combinations(result, 2)))

@@ -52,7 +52,7 @@ def left_behind(
         if first.shape != second.shape or len(first) != len(image):
             return None  # it is no longer that image
         change = np.abs(first.astype(np.float64) - second).sum(axis=0)
-        if change.max() > 0 and (lost := _astray(change >= change.max() / 2, bright, followers)):
+        if change.max() > 0 and (lost := _misplaced(change >= change.max() / 2, bright, followers)):
             return lost
     return None
 
@@ -95,9 +95,10 @@ def _marked(column: Any, role: Role, left: int, top: int, right: int, bottom: in
     return Rows(values, None, column.library)
 
 
-def _astray(
+def _misplaced(
     has_changed: np.ndarray, fields: dict[Hashable, Any], followers: dict[Hashable, Role]
 ) -> Role | None:
+    """The role of the first field whose mark is not on the pixels that changed."""
     ys, xs = np.nonzero(has_changed)
     for key, role in followers.items():
         values = fields[key].stacked()[0]

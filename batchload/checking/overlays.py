@@ -23,7 +23,7 @@ class Overlay(NamedTuple):
 def find(
     fields: Mapping[Hashable, Any], asked: dict[str, Any], sizes: list[tuple[int, ...]]
 ) -> list[Overlay]:
-    """What `asked` names or holds. If that is labels at most, the fields that look the part."""
+    """The overlays in `asked`. If it has none but labels, fields are recognised by shape."""
     found = []
     for kind, wanted in asked.items():
         if wanted is None:

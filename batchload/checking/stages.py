@@ -43,7 +43,7 @@ def examine_stages(dataset: Any, indices: Sequence[int]) -> None:
             _drop_boxes(step, batch, stage)
         try:
             run_once(step, batch, seed=0)
-        except Exception:  # it needs the batchify_fn, since the plan has run with that
+        except Exception:  # the whole plan has run, so this stage must need the batchify_fn
             return
 
 
@@ -66,7 +66,7 @@ def _require_unmoved(step: Step, batch: Batch, omission: Omission) -> None:
 
 
 def _require_one_draw_for_a_clip(step: Step, batch: Batch) -> None:
-    """Equal frames stay equal, unless there is noise or the like, which plain frames show too."""
+    """A clip of equal frames must stay so. Noise is allowed, and shows on blank frames too."""
     try:
         data = batch.select([0]).split()
         fields: dict[Any, Any] = trees.fields(data)

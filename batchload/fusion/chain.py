@@ -1,7 +1,7 @@
 """Fusion: collect what is to happen to each sample, and merge it into few kernel calls.
 
-A chain never sees pixels, only shapes. It holds back an antialiased resize, after that a window and
-after that a table, for as long as the following steps can join them.
+A chain never sees pixels, only shapes. It delays three kinds of work, so that later steps can merge
+into them: an antialiased resize, then a window (crops, pads and flips), then a lookup table.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Chain:
         self._address = (lambda kernel, source, target: 0) if is_dry else Kernel.address
         self._formulas = (lambda *_: None) if is_dry else lookup.formulas_for
         self._calls: list[KernelCall] = []
-        self._region_read: tuple[Size, ...] | None = None  # where the first call leaves some out
+        self._region_read: tuple[Size, ...] | None = None  # of the source, if not all of it is read
         self._first_resize: tuple[Any, ...] | None = None  # while nothing else has been called
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
         self._active: Any = 1
@@ -360,8 +360,6 @@ class Chain:
             formulas = self._formulas(held, channels, kernel)
         if formulas is not None:
             self._emit(self._address(kernel, UINT8, FLOAT32), (channels,), formulas, work_bytes=8)
-        elif channels == 1 and self.dtype.itemsize >= 4 and _only_casts(held):
-            self._emit(self._address(pointwise.cast, UINT8, self.dtype), ())  # which has vectors
         else:
             address = self._address(lookup.look_up, UINT8, _UNSIGNED[self.dtype.itemsize])
             self._emit(address, (channels, layout), table.entries(held, channels))
@@ -378,10 +376,6 @@ class Chain:
         self._calls.append(KernelCall(address, args, constants, target_bytes, _largest(work_bytes)))
         self._stored_shape, self._stored_dtype = self.shape, self.dtype
         self._first_resize = None
-
-
-def _only_casts(held: table.Table) -> bool:
-    return held.values.tobytes() == np.arange(256).astype(held.values.dtype).tobytes()
 
 
 def _three_sizes(shape: Shape) -> Shape:

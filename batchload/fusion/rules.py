@@ -92,11 +92,7 @@ def _moves_first(operations: Operations) -> list[op.Operation]:
 
 
 def _rotate(rotate: op.Rotate, chain: Chain) -> None:
-    args = rotate.degrees, rotate.zoom
-    if rotate.fill is None:
-        chain.call(warp.rotate_bilinear, *args, work_bytes=warp.WORK_BYTES)
-    else:
-        chain.move(warp.rotate_nearest, *args, constants=rotate.fill)
+    chain.call(warp.rotate_bilinear, rotate.degrees, rotate.zoom, work_bytes=warp.WORK_BYTES)
 
 
 def _affine(operation: op.Affine, chain: Chain) -> None:

@@ -20,7 +20,7 @@ _COMPUTED_WITH = tuple(map(np.dtype, ("uint8", "float32", "float64")))
 class Builder:
     """`owner` is the transform, which errors name. Its draws come from `stream`.
 
-    The field's type is asked of `look` only if anything depends on it.
+    `look` returns the field's type. It is called only on demand, since it may read the batch.
     """
 
     def __init__(
@@ -28,12 +28,12 @@ class Builder:
     ) -> None:
         self.operations: list[Operation] = []
         self.known_type: ArrayType | None = None
-        self.given_layout: Layout | None = None  # as the transform took it, if it asked for one
-        self.factor: Number = 1  # how many times as large as the image whose operations it follows
+        self.given_layout: Layout | None = None  # the first layout that the transform required
+        self.factor: Number = 1  # for a paired image, its size over that of the smallest
         self.has_drawn = False
         self.stream = stream
         self.lead = lead  # the first of the fields that the transform is applied to
-        # Given operations, the image's boxes after them and which of those count, if it has any.
+        # Returns the image's boxes after some operations and which are kept, or None without boxes.
         self.boxes_after: Callable[[list[Operation]], tuple[Param, Param] | None] = lambda _: None
         self._look, self._owner, self._used = look, owner, 0
         self._outer: list[Operation] = []  # what came before the open branches
@@ -115,7 +115,7 @@ class Builder:
 
     @contextlib.contextmanager
     def member(self, owner: object, number: int) -> Iterator[None]:
-        """Inside, a transform that this one holds emits, with a stream of its own."""
+        """Within this block, `owner` emits: a nested transform with its own random stream."""
         outer = self._owner, self.stream, self._used
         self._owner, self.stream, self._used = owner, branch(self.stream, number), 0
         yield
@@ -155,7 +155,7 @@ class Builder:
         self.require_image()
         holds = self.type.likely_layout is Layout.HWC
         self.require(holds, f"needs them as {Layout.HWC.value}; {fix}")
-        self._settle(Layout.HWC, unless_it_looks_like=Layout.CHW)
+        self._assume_layout(Layout.HWC, unless_it_looks_like=Layout.CHW)
 
     def require_chw(self, channels: tuple[int, ...] = (1, 3), moves: bool = False) -> None:
         given = self.type
@@ -164,15 +164,15 @@ class Builder:
             is_fixed = isinstance(given.shape[0], int)
             holds = given.may_start_with(channels) or (is_fixed and given.ends_wide)
         self.require(holds, f"needs them as {Layout.CHW.value}; put it after ToTensor")
-        self._settle(Layout.CHW, unless_it_looks_like=Layout.HWC if moves else None)
+        self._assume_layout(Layout.CHW, unless_it_looks_like=Layout.HWC if moves else None)
 
     def require_clear_layout(self) -> None:
-        """For a transform that takes either layout, and so cannot go by the one that it needs."""
+        """For a transform that takes both layouts: refuse a shape that could be either."""
         fix = 'say where the channels are with transform_batch(..., layout="HWC") or "CHW"'
         holds = not self.type.layout_in_doubt or self.type.looks_like(Layout.HWC)
         self.require(holds, f"cannot tell their layout; {fix}")
 
-    def _settle(self, layout: Layout, unless_it_looks_like: Layout | None) -> None:
+    def _assume_layout(self, layout: Layout, unless_it_looks_like: Layout | None) -> None:
         if unless_it_looks_like and self.type.layout_in_doubt:
             need = f"needs them as {layout.value}; if that is their layout, say so with "
             need += f'transform_batch(..., layout="{layout.name}")'

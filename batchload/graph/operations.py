@@ -94,19 +94,18 @@ class QuarterTurns(NamedTuple):
 
 
 class Rotate(NamedTuple):
-    """Bilinear on CHW, with zeros outside. Given a `fill`, by nearest neighbour on HWC."""
+    """Bilinear on CHW, with zeros outside."""
 
     degrees: float | Param
     zoom: int
     mask_value: float
-    fill: np.ndarray | None = None
 
     def result(self, given: ArrayType) -> ArrayType:
         return given
 
 
 class Affine(NamedTuple):
-    """The 2×3 matrix leads from (x, y) about the centre to the source's."""
+    """The 2×3 matrix maps an output (x, y) to the input's, both measured from the centre."""
 
     matrix: tuple[float | Param, ...]
     fill: np.ndarray
@@ -118,7 +117,7 @@ class Affine(NamedTuple):
 
 
 class Perspective(Affine):
-    """Its matrix is 3×3, and leads from (x, y, 1) about the centre to the source's."""
+    """The same with a 3×3 matrix, on (x, y, 1)."""
 
 
 # Other ways to move values
@@ -331,7 +330,7 @@ class Check(NamedTuple):
 
 
 class Mix(NamedTuple):
-    """A kernel that reads the row `partners` of the batch too, and leaves a sample `shares`."""
+    """Mixes each sample with the row `partners` of its batch. It keeps `shares` of itself."""
 
     kernel: RunKernel
     partners: Param
@@ -374,7 +373,7 @@ class Annotate:
     rows: Param
     min_visibility: float
     boxes: Annotate | None = None  # which keypoints follow if there is a set for each object
-    # Fields that must not have a row for each box if one is dropped. None once the user has said.
+    # Fields that must not have a row for each box if one is dropped. None once labels= is given.
     others: tuple[OtherField, ...] | None = ()
     users_rule: CallUser | None = None  # which may drop more boxes afterwards
 

@@ -36,7 +36,7 @@ class Param(NDArrayOperatorsMixin):
         self.example = example
         self.function = function
         self.args = args
-        self.stream = stream  # and how much of it is used up, if a `Draws` goes before the args
+        self.stream = stream  # its number and offset, if `function` takes a `Draws` first
         # Whether it depends on more than the draws, and so cannot be computed ahead.
         self.is_supplied: bool = function is None or any(
             param.is_supplied for param in params_in(args)

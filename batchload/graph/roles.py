@@ -37,27 +37,25 @@ def rule_for(operation: type, role: Role) -> RoleRule:
         ) from None
 
 
-def admit(image: ArrayType, role: Role, field: Builder) -> None:
-    """Check that a field can follow an image of this type."""
-    if role is Role.MASK:
-        if len(image.shape) < 2 or len(field.shape) not in (2, 3):
-            shape = shape_text(field.shape)
-            raise InputError(f"a mask is height × width, with or without channels, not {shape}")
-        field.known_type = field.type._replace(layout=Layout.HWC)
-        field.require_image()
-        (height, width), own = image.size, field.shape[:2]
-        holds = (height == own[0]) & (width == own[1])
-        if holds is not True:
-            complaint = "has an image of {} and a mask of {}; masks= needs them equal"
-            if len(field.shape) == 3:
-                complaint += ", with the mask's channels last. One for each object is instances="
-            field.add(op.Check(holds, (image.size, own), complaint.format))
+def require_mask_fits(image: ArrayType, mask: Builder) -> None:
+    if len(image.shape) < 2 or len(mask.shape) not in (2, 3):
+        shape = shape_text(mask.shape)
+        raise InputError(f"a mask is height × width, with or without channels, not {shape}")
+    mask.known_type = mask.type._replace(layout=Layout.HWC)
+    mask.require_image()
+    (height, width), own = image.size, mask.shape[:2]
+    holds = (height == own[0]) & (width == own[1])
+    if holds is not True:
+        complaint = "has an image of {} and a mask of {}; masks= needs them equal"
+        if len(mask.shape) == 3:
+            complaint += ", with the mask's channels last. One for each object is instances="
+        mask.add(op.Check(holds, (image.size, own), complaint.format))
 
 
-def counts_pixels(operations: Iterable[op.Operation]) -> bool:
-    """Whether they would show another part of a paired image that is of another size."""
+def depend_on_size(operations: Iterable[op.Operation]) -> bool:
+    """Whether any is measured in pixels, and so must be scaled for a larger paired image."""
     return any(
-        counts_pixels(each.operations)
+        depend_on_size(each.operations)
         if isinstance(each, op.Branch)
         else rule_for(type(each), Role.IMAGE) not in (_same, _with_more_work)
         for each in operations
@@ -120,8 +118,8 @@ def _with_more_work(run: op.RunKernel, image: Builder) -> None:
 # Masks
 
 
-def _with_mask_value(operation: op.Pad | op.Rotate | op.Affine, mask: Builder) -> None:
-    if operation.fill is not None or isinstance(operation, op.Rotate):
+def _with_mask_value(operation: op.Pad | op.Affine, mask: Builder) -> None:
+    if operation.fill is not None:
         # An area that is added belongs to no instance, whatever label it has in a mask of classes.
         value = 0 if mask.type.role is Role.INSTANCES else operation.mask_value
         operation = operation._replace(fill=mask.filling(value))
@@ -133,7 +131,7 @@ def _by_centres(resize: op.Resize, mask: Builder) -> None:
 
 
 def _resized_mask(resize: op.Resize, mask: Builder) -> None:
-    """OpenCV's nearest rule is off centre, so only an image that takes it gives it to its mask."""
+    """By pixel centres, unless the image uses OpenCV's nearest rule, which is half a pixel off."""
     is_nearest = resize.interpolation == op.NEAREST
     if is_nearest is True:
         return mask.add(resize)
@@ -145,6 +143,11 @@ def _resized_mask(resize: op.Resize, mask: Builder) -> None:
 
 def _warped_mask(warp: op.Affine, mask: Builder) -> None:
     _with_mask_value(warp._replace(interpolation=op.NEAREST), mask)
+
+
+def _rotated_mask(rotate: op.Rotate, mask: Builder) -> None:
+    matrix = compute(_rotation_matrix, rotate.degrees, rotate.zoom, *mask.type.size)
+    _warped_mask(op.Affine(matrix, mask.filling(0), rotate.mask_value), mask)
 
 
 def _by_users_rule(call: op.CallUser, mask: Builder) -> None:
@@ -252,7 +255,7 @@ _RULES: dict[type, dict[Role, RoleRule]] = {
     op.Resize: _geometric(_scaled("height", "width"), _resized_mask, _resize),
     op.PillowResize: _geometric(_scaled("height", "width"), _by_centres, _resize),
     op.QuarterTurns: _geometric(_same, _same, _turn),
-    op.Rotate: _geometric(_scaled(), _with_mask_value, _warp),  # which needs equal proportions
+    op.Rotate: _geometric(_scaled(), _rotated_mask, _warp),  # which needs equal proportions
     op.Affine: _WARP,
     op.Perspective: _WARP,
     op.Transpose: _ALONE,

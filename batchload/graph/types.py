@@ -117,7 +117,7 @@ class ArrayType(NamedTuple):
 
 
 def _stands_out(size: Any, *others: Any) -> bool:
-    """It is at most half of the other sides, or they are a square. A size that varies is a side."""
+    """Whether it looks like channels: fixed, and at most half the others or beside a square."""
     fixed = [other for other in others if isinstance(other, int)]
     is_square = len(fixed) == 2 and fixed[0] == fixed[1]
     return isinstance(size, int) and (

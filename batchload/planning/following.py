@@ -67,7 +67,10 @@ def require_followable(transforms: Sequence[Any], selection: Selection) -> None:
 
 
 def omissions(stages: Sequence[Stage]) -> Iterator[Omission]:
-    """Between calls that get whole samples, since those may see to the other fields themselves."""
+    """The stages that leave out a field which a neighbour names.
+
+    Code that gets whole samples ends a run of neighbours, since it may move the fields itself.
+    """
     numbered = enumerate(map(_as_attached, stages))
     for is_known, run in itertools.groupby(numbered, lambda each: each[1] is not None):
         neighbours: dict[int, Any] = dict(run) if is_known else {}
@@ -95,9 +98,9 @@ def _as_attached(stage: Stage) -> Attached | None:
 
 
 def _missing(own: Selection, other: Selection, renumbers: bool) -> Selection:
-    """What the other names for the same image, and this one does not."""
+    """The fields that `other` moves with the same image, and that `own` leaves out."""
     image = (other.fields or (0,))[0]
-    # Whether a dict's key is its first field, which is the default, shows only in a sample.
+    # `own` takes the first field by default, and only a sample shows whether a dict key is that.
     may_be_first = not own.fields and not isinstance(image, int)
     if own.takes_all or not (may_be_first or image in (own.fields or (0,))):
         return Selection()
@@ -105,12 +108,12 @@ def _missing(own: Selection, other: Selection, renumbers: bool) -> Selection:
     for name in _MOVED:
         named, wanted = getattr(own, name), getattr(other, name)
         lacking: list[Hashable] = [key for key in wanted if key not in (*own.fields, *named)]
-        may_be_same = renumbers or len(set(map(_counted_from, (*named, *wanted)))) > 1
+        may_be_same = renumbers or len(set(map(_kind_of_key, (*named, *wanted)))) > 1
         if lacking and not (may_be_same and len(named) >= len(wanted)):
             missing[name] = wanted
     return Selection(other.fields, **missing)
 
 
-def _counted_from(key: Hashable) -> str:
+def _kind_of_key(key: Hashable) -> str:
     """Keys of different kinds, such as 2 and -1, may name one field."""
     return ("end" if key < 0 else "start") if isinstance(key, int) else "name"

@@ -40,11 +40,11 @@ class Emitter:
     """
 
     thread_safe = False
-    _joins_neighbours = False  # whether it can share a graph, where others need a whole batch
+    _joins_neighbours = False  # whether it can be fused into one graph with other transforms
     _mixes_labels = False
     _moves_pixels = False
-    _sets_size = False  # whether paired images of any sizes all come out in the one that it names
-    _is_per_sample_safe = False  # whether a step of its own gives a sample what it gets alone
+    _sets_size = False  # whether it gives all paired images one size, whatever theirs were
+    _is_per_sample_safe = False  # whether its own step treats a sample alike in a batch and alone
     _ndim_of_batches = 4
 
     def _emit_operations(self, image: Builder) -> None:
@@ -58,7 +58,7 @@ class Emitter:
         raise NotImplementedError
 
     def _with_later_members(self, rest: list[Any]) -> list[Any]:
-        """The members of a `Compose` from this one on."""
+        """This member of a `Compose` and those after it. `Views` takes the later ones in."""
         return [self, *rest]
 
     def _step_of_its_own(self, attached: Attached) -> Step | None:
@@ -84,7 +84,7 @@ def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
         for key in images
     }
     image = before[images[0]]
-    objects = followers.Objects(fields, chosen, attached.selection, image, inputs)
+    objects = followers.ObjectFields(fields, chosen, attached.selection, image, inputs)
     lead.boxes_after = objects.boxes_after
     attached.transform._emit_operations(lead)
     is_users = any(isinstance(operation, CallUser) for operation in lead.operations)
@@ -95,12 +95,12 @@ def lowered(attached: Attached, outputs: Outputs, inputs: Inputs) -> Outputs:
             builders[key].boxes_after = lead.boxes_after
             attached.transform._emit_operations(builders[key])
     if len(images) > 1 and not is_users and not attached.transform._sets_size:
-        given = [before[key]() for key in images] if roles.counts_pixels(lead.operations) else []
+        given = [before[key]() for key in images] if roles.depend_on_size(lead.operations) else []
         if given and pairs.may_differ(given):
             _emit_for_pair(attached, [builders[key] for key in images], given)
     for key in builders.keys() - images:
-        if not is_users:
-            roles.admit(image(), chosen[key], builders[key])
+        if not is_users and chosen[key] is Role.MASK:
+            roles.require_mask_fits(image(), builders[key])
         roles.follow(lead.operations, chosen[key], builders[key])
     made = objects.after(lead.operations)
     for key, builder in builders.items():
@@ -155,8 +155,9 @@ def _type_before(
 ) -> ArrayType:
     given = (value.type or inputs.require(value.source, attached.label))._replace(role=role)
     layout = attached.selection.layout
-    is_told = layout and role is Role.IMAGE and given.layout_in_doubt
-    return given._replace(layout=Layout[layout]) if layout and is_told else given
+    if layout and role is Role.IMAGE and given.layout_in_doubt:
+        return given._replace(layout=Layout[layout])
+    return given
 
 
 def _extended(value: Expr, field: Builder, keeps_library: bool) -> Expr:

@@ -11,7 +11,6 @@ from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.common.errors import shape_text
 from batchload.fusion import rules
-from batchload.fusion.chain import Chain
 from batchload.graph import coordinates
 from batchload.graph import operations as op
 from batchload.graph.coordinates import PADDING
@@ -71,8 +70,7 @@ def _mix(mix: op.Mix, column: Column, run: GraphRun, library: ArrayLibrary) -> C
     pixels, kernel = images.pixels(), run.of(mix.kernel)
     partners = pixels.rows[run.of(mix.partners)]
     kernel = kernel._replace(args=(*kernel.args, partners), constants=images.array)
-    program = rules.add_to(Chain(pixels.shape, pixels.dtype), [kernel]).finish()
-    return run_program(program, pixels, library)
+    return run_program(rules.program_for([kernel], pixels), pixels, library)
 
 
 def _in_one_array(column: Column) -> Rows:
@@ -98,7 +96,7 @@ def _mix_labels(
 def _annotate(operation: op.Annotate, column: Column, run: GraphRun, _: ArrayLibrary) -> Column:
     rows, boxes = run.of(operation.rows), operation.boxes
     if operation.role is Role.BOXES:
-        objects.require_none_left_behind(operation, run)
+        objects.require_no_unnamed_rows(operation, run)
         values = coordinates.in_order(rows[..., :-1], objects.kept_rows(operation, run))
         return Rows(values.astype(np.float32), None, arrays.current_library())
     if boxes is not None and rows.ndim == 4:

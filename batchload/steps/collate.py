@@ -21,6 +21,7 @@ from batchload.common.shapes import Pixels
 from batchload.graph.types import ArrayType
 
 _SCALARS = (numbers.Number, np.bool_)
+_TO_BATCH = "convert it, return a tuple for several fields, or keep it with batchify.List"
 _handle_of = operator.attrgetter("handle")
 
 
@@ -28,8 +29,8 @@ def are_numbers(values: Sequence[Any]) -> bool:
     return all(issubclass(cls, _SCALARS) for cls in set(map(type, values)))
 
 
-def numeric(row: int, value: Any) -> np.ndarray:
-    """One sample as a NumPy array, for reading. Lists of integers get NumPy's default dtype."""
+def numeric(row: int, value: Any, fix: str = _TO_BATCH) -> np.ndarray:
+    """One sample as a NumPy array, for reading. If it is none, the error suggests `fix`."""
     if type(value) is list and value and type(value[0]) is int:
         # Token lists: `struct` reads them several times as fast as NumPy, and refuses floats.
         with contextlib.suppress(struct.error):
@@ -37,15 +38,13 @@ def numeric(row: int, value: Any) -> np.ndarray:
     if arrays.is_mxnet(value):
         return arrays.view(value)
     if isinstance(value, (list, tuple)) and not are_numbers(value):
-        parts = [numeric(row, part) for part in value]
+        parts = [numeric(row, part, fix) for part in value]
         if len({part.shape for part in parts}) > 1:
-            fix = "return a tuple for several fields, or keep them with batchify.List"
             raise RowProblem(row, f"holds a list with parts of different shapes; {fix}")
         return np.asarray(parts)
     array = np.asarray(value)
     if array.dtype.kind in "OUS":
         held = f"dtype {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
-        fix = "convert it, or keep it with batchify.List"
         raise RowProblem(row, f"holds {held}, which is no array of numbers; {fix}", InputError)
     return array
 
@@ -81,7 +80,7 @@ def locate(samples: list[Any]) -> Pixels | None:
 
 
 def _first_ndarray(samples: list[Any]) -> ArrayType | None:
-    """The type of the first sample, if a kernel can be asked whether the others are like it."""
+    """The type of the first sample, if it is an NDArray that `kernels/locating.py` can read."""
     first, library = samples[0], arrays.library_of(samples[0])
     if library in (None, ArrayLibrary.NUMPY) or len(set(map(type, samples))) > 1:
         return None
@@ -108,11 +107,11 @@ def _locate(samples: list[Any], first: ArrayType, copy_to: int = 0) -> Pixels | 
     return Pixels(0, 1, addresses[:-2], first.shape, first.dtype, samples)
 
 
-def all_numeric(samples: list[Any]) -> list[np.ndarray]:
+def all_numeric(samples: list[Any], fix: str = _TO_BATCH) -> list[np.ndarray]:
     is_numpy = set(map(type, samples)) == {np.ndarray}
     if is_numpy and all(map(arrays.supports, {sample.dtype for sample in samples})):
         return samples
-    return [numeric(row, sample) for row, sample in enumerate(samples)]
+    return [numeric(row, sample, fix) for row, sample in enumerate(samples)]
 
 
 def padded(
@@ -157,7 +156,7 @@ def padded(
 
 def require_one_shape(shapes: list[tuple[Any, ...]], fix: str = "") -> None:
     if shapes.count(shapes[0]) != len(shapes):
-        # Labels have one axis, and boxes two with a few columns.
+        # Suggest resizing only for images: labels have one axis, and boxes two with few columns.
         are_images = all(len(shape) > 2 for shape in shapes) or (
             all(len(shape) == 2 for shape in shapes) and max(shape[1] for shape in shapes) > 16
         )

@@ -13,19 +13,15 @@ from batchload.graph.params import Param
 from batchload.graph.types import Role
 from batchload.steps import trees
 from batchload.steps.batch import Batch
-from batchload.steps.columns import Items
 from batchload.steps.inputs import column_of
 from batchload.steps.kernel_pass import BATCH, FIELDS
+from batchload.steps.objects import FORMS, numbers_in
 from batchload.steps.selection import ARGUMENTS
 
-_FORMS = {
-    Role.BOXES: "rows of xmin, ymin, xmax, ymax and any extra columns",
-    Role.KEYPOINTS: "rows of x, y and an optional visibility, or a set of those for each object",
-}
 _LARGEST_FRACTION = 1.1  # a box that is worked out from its centre may end a little outside
 
 
-class Reader:
+class CoordinateReader:
     """Checks one field, and gives it in the form of `graph/coordinates.py`."""
 
     def __init__(self, role: Role, key: Hashable) -> None:
@@ -36,16 +32,12 @@ class Reader:
 
     def __call__(self, fields: dict[Hashable, trees.Tree], batch: Batch) -> np.ndarray:
         column = column_of(fields[self._key], self._key, f"{self._name}=")
-        rows = None if isinstance(column, Items) else column.stacked()
-        if rows is not None and self._fits(rows.shape[1:]) and rows.size:
-            rows = np.concatenate([rows, np.ones((*rows.shape[:-1], 1))], axis=-1, dtype=np.float64)
-        else:
-            rows = self._padded(column.unstacked(), batch)
+        rows = self._padded(numbers_in(column, self._role), batch)
         # Padding from an earlier step, or from a batchify_fn.
         if rows.shape[-1] > 3:
             rows[(rows[..., :-1][..., :4] == PADDING).all(-1), -1] = PADDING
         self._require_pixels(rows)
-        self._require_sound(rows, batch)
+        self._require_valid(rows, batch)
         return rows
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
@@ -56,7 +48,7 @@ class Reader:
     def _padded(self, samples: list[np.ndarray], batch: Batch) -> np.ndarray:
         fitting = [sample for sample in samples if self._fits(sample.shape)]
         forms = [sample.shape[1:] for sample in [s for s in fitting if s.size] or fitting]
-        known = batch.settled.get(self._key)  # where the source knows its annotations
+        known = batch.settled.get(self._key)  # a source may know the number of columns
         usual = (
             known.shape[1:]
             if known and known.role is self._role
@@ -71,7 +63,7 @@ class Reader:
                 own[..., :-1], own[..., -1] = sample, 1
             elif sample.size:
                 alike = f"{shape_text(form)} columns like the others"
-                need = alike if self._fits(sample.shape) else _FORMS[self._role]
+                need = alike if self._fits(sample.shape) else FORMS[self._role]
                 self._refuse(batch, row, f"are {shape_text(sample.shape)}, but need {need}")
         return rows
 
@@ -86,14 +78,14 @@ class Reader:
         if not is_tiny.any():
             return
         is_fraction = is_tiny & (places != places.round()).any(axis=1)  # 0, 0, 1, 1 is a pixel
-        if self._has_seen_pixels:  # then a point, or the rest of a box, may lie in the corner
+        if self._has_seen_pixels:  # so this may be a real point, or a box cut off at the corner
             is_fraction &= self._are_boxes and (rows[..., :2] > 0).all(axis=2).any(axis=1)
         for row in np.flatnonzero(is_fraction)[:1].tolist():
             text = f"has {self._name} that all lie within 0..1, like fractions of the image"
             fix = f"{self._name}= takes pixels, so multiply them by the width and the height"
             raise RowProblem(row, f"{text}; {fix}", InputError)
 
-    def _require_sound(self, rows: np.ndarray, batch: Batch) -> None:
+    def _require_valid(self, rows: np.ndarray, batch: Batch) -> None:
         faults = {"is not finite; leave it out, or replace NaN": ~np.isfinite(rows).all(-1)}
         if self._are_boxes:
             text = "has reversed corners; give xmin, ymin, xmax, ymax, and not width and height"
@@ -111,5 +103,5 @@ class Reader:
 def unmoved(role: Role, key: Hashable) -> op.Annotate:
     """The boxes or keypoints of an input field, as they are read."""
     example = np.full((1, 1, 5 if role is Role.BOXES else 3), PADDING, np.float64)
-    given = Param(example, Reader(role, key), (FIELDS, BATCH))
+    given = Param(example, CoordinateReader(role, key), (FIELDS, BATCH))
     return op.Annotate(role, key, given, given, min_visibility=0)

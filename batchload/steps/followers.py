@@ -22,18 +22,18 @@ from batchload.steps.inputs import Inputs
 from batchload.steps.objects import InstanceReader, LabelReader
 from batchload.steps.selection import ARGUMENTS, Selection
 
-# Those with a row for each object. Boxes come first, since the others follow them.
+# The roles with a row for each object. Boxes come first, since the others follow them.
 ROLES = (Role.BOXES, Role.KEYPOINTS, Role.BOX_LABELS, Role.INSTANCES)
 
-# Instances get their dtype when they are read. Zeros of this one are the fill for any.
+# Instances have no dtype until they are read. A zero of the widest one can fill any of them.
 _WIDEST = np.dtype(np.uint64)
 
 
-class Objects:
-    """The fields of those roles, on their way through one transform of an `image`.
+class ObjectFields:
+    """Builds the expressions of a sample's per-object fields, for one transform of its `image`.
 
-    Each is a single operation, which every further transform of the same graph replaces. So rows
-    are dropped and padded only once, at its end.
+    Each field has one operation, and every further transform in the graph updates it. So rows are
+    dropped and padded only once, at the end of the graph.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Objects:
         image: Callable[[], ArrayType],
         inputs: Inputs,
     ) -> None:
-        # What follows these boxes since an earlier stage goes on doing so.
+        # A field that an earlier stage tied to these boxes follows them here too, though unnamed.
         by_source = {
             getattr(fields[key], "source", None): key for key in chosen if chosen[key] is Role.BOXES
         }
@@ -142,7 +142,7 @@ class Objects:
 
 
 def _paired_with_boxes(chosen: dict[Hashable, Role]) -> dict[Hashable, Hashable]:
-    """A field for each field of boxes goes with its own, and any other number with the first."""
+    """The boxes that each field follows: one to one if as many are named, else the first."""
     boxes, *followers = ([key for key in chosen if chosen[key] is role] for role in ROLES)
     return {
         key: boxes[at if len(keys) == len(boxes) else 0]

@@ -26,7 +26,7 @@ from batchload.steps.inputs import column_of
 from batchload.steps.selection import Selection
 
 
-class _Unmoved(Emitter):
+class _Identity(Emitter):
     thread_safe = _joins_neighbours = True
 
     def _emit_operations(self, image: Builder) -> None:
@@ -40,8 +40,8 @@ class _Unmoved(Emitter):
 
 
 def padding_steps(selection: Selection) -> list[Step]:
-    """They give boxes and all that has a row for each the form in which they arrive."""
-    return [GraphStep([Attached(_Unmoved(), 0, selection)])] if selection.has_objects else []
+    """Steps that only pad boxes, keypoints, labels and instances into their output form."""
+    return [GraphStep([Attached(_Identity(), 0, selection)])] if selection.has_objects else []
 
 
 class NestedStep(Step):
@@ -57,7 +57,7 @@ class NestedStep(Step):
             self.runs = Runs.IN_CALLER
 
     def inner(self, batch: Batch) -> Batch:
-        """A batch such as a chain gets."""
+        """The batch that a chain gets."""
         inner = Batch(batch.task, batch.split(), batch.runner)
         inner.origins, inner.settled = batch.origins, batch.settled
         return inner
@@ -77,7 +77,7 @@ class NestedStep(Step):
         keys, selection = list(trees.fields(batch.split())), self._stage.selection
         return [*selection.chosen(keys), *selection.followers(keys)]
 
-    def _after(self, steps: Sequence[Step], inner: Batch) -> dict[Hashable, trees.Tree]:
+    def _run_chain(self, steps: Sequence[Step], inner: Batch) -> dict[Hashable, trees.Tree]:
         keys, positions = list(trees.fields(inner.data)), inner.task.positions
         fields = trees.fields(run_steps(steps, inner).split())
         if inner.failures:
@@ -115,7 +115,7 @@ class SubsetStep(NestedStep):
             if rows := np.flatnonzero(choices == number).tolist():
                 subset = batch.select(rows)
                 before = trees.fields(subset.data)
-                for key, column in self._after(steps, subset).items():
+                for key, column in self._run_chain(steps, subset).items():
                     if not _is_same(column, before[key]):
                         fields[key] = self._merged(key, fields[key], column, rows)
         batch.data = trees.with_fields(tree, fields)
@@ -145,9 +145,9 @@ class ViewsStep(NestedStep):
         if not len(batch):
             return
         keys, fields = self._keys(batch), trees.fields(batch.data)
-        results = [self._after(steps, self.inner(batch)) for steps in self.chains]
-        views = {key: tuple(_apart(each[key], fields[key]) for each in results) for key in keys}
-        # A key cannot be repeated, and under `transform_first` Gluon would nest them too.
+        results = [self._run_chain(steps, self.inner(batch)) for steps in self.chains]
+        views = {key: tuple(_unshared(each[key], fields[key]) for each in results) for key in keys}
+        # Views are nested in a dict, whose keys cannot repeat, and under `transform_first`.
         if isinstance(batch.data, dict) or self._stage.keeps_library:
             batch.data = trees.with_fields(batch.data, {**fields, **views})
         else:
@@ -155,8 +155,8 @@ class ViewsStep(NestedStep):
         batch.settled = {}
 
 
-def _apart(view: trees.Tree, original: trees.Tree) -> trees.Tree:
-    """Two fields never share memory."""
+def _unshared(view: trees.Tree, original: trees.Tree) -> trees.Tree:
+    """A copy of a view that no transform changed, so that two fields never share memory."""
     if view is original and isinstance(view, Delivered):
         return view.select(range(len(view)))
     return view
@@ -170,7 +170,7 @@ class ClipStep(NestedStep):
         inner.failures = batch.failures  # so a bad frame takes its whole clip with it
         if not any(isinstance(step, GraphStep) for step in self.chains[0][:1]):  # which pads too
             self._pad(inner)
-        after = self._after(self.chains[0], inner)
+        after = self._run_chain(self.chains[0], inner)
         batch.settled = inner.settled  # the types of frames, for the next Clip
         batch.drop_failed()
         if not len(batch):
@@ -199,7 +199,7 @@ class ClipStep(NestedStep):
                 text = f"has {counts[row]} frames, but {own[row]} entries in field {key!r}"
                 raise RowProblem(row, f"{text}; Clip needs one for each frame", InputError)
         owners = np.repeat(np.arange(len(batch)), counts).tolist()
-        # Only where they may turn out to describe the boxes are the other fields looked at.
+        # Other fields are split into frames only for the check that none has a row for each box.
         selection, blank = self._stage.selection, Items([None] * len(owners))
         for key in fields.keys() - frames.keys():
             is_needed = selection.boxes and selection.labels is None
@@ -229,7 +229,7 @@ class ClipStep(NestedStep):
         column = column_of(field, key, self.label)
         if isinstance(column, Rows) and column.array.flags.c_contiguous and column.array.ndim > 3:
             clips, count = column.array, column.array.shape[1]
-            if count:  # which are read where they lie
+            if count:  # the frames can be read without a copy
                 first = np.arange(len(clips)) if column.indices is None else column.indices
                 rows = (first[:, None] * count + np.arange(count, dtype=np.int64)).ravel()
                 frames = clips.reshape(len(clips) * count, *clips.shape[2:])

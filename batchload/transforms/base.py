@@ -152,13 +152,13 @@ class BuiltIn(Transform):
             )
 
     def _require_no_clip(self, sample: Any) -> None:
-        """For a per-sample call, in which it would take four axes for a batch."""
+        """Called per sample, a random transform would mistake a clip for a batch of images."""
         if getattr(sample, "ndim", 0) == 4 and self._draws():
             text = f"has four axes, so {self!r} would draw for each frame apart; put it inside Clip"
             raise RowProblem(0, text, InputError)
 
     def _draws(self) -> bool:
-        """Whether it does for an ordinary image, before or after `ToTensor`."""
+        """Whether it draws at random for an ordinary image, before or after `ToTensor`."""
         for given in _ORDINARY_IMAGES:
             builder = Builder(given.with_params, self, stream=0)
             with contextlib.suppress(InputError):

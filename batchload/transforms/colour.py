@@ -23,13 +23,13 @@ _COMPONENTS = np.array(
 )
 
 
-def fitted(kernel: Kernel, image: Builder) -> Kernel:
+def for_channels(kernel: Kernel, image: Builder) -> Kernel:
     """`kernel`, or a plain copy if it changes colours and the images are grey."""
     return pointwise.copy if image.type.channels == 1 and kernel in colour.RGB_ONLY else kernel
 
 
 def _recolour(image: Builder, kernel: Kernel, *args: Param) -> None:
-    if fitted(kernel, image) is kernel:
+    if for_channels(kernel, image) is kernel:
         image.add(op.RunKernel(kernel, args))
 
 
@@ -157,13 +157,13 @@ class RandomColorJitter(Colouring):
         self._middles, self._spreads = np.array([1, 1, 1, 0])[self._changes], spreads[self._changes]
 
     def _draw(self, rng: Draws) -> tuple[np.ndarray, np.ndarray]:
-        """For each turn, one of the changes that are switched on, and its amount."""
+        """The order of the changes that are switched on, and their amounts."""
         order = rng.permutation(len(self._changes))
         swings = rng.uniform(-1, 1, size=len(self._changes))
         return order, self._middles[order] + self._spreads[order] * swings
 
     def _apply(self, image: Builder, drawn: tuple[Param, Param]) -> None:
-        kernels = tuple(fitted(self._kernels[change], image) for change in self._changes)
+        kernels = tuple(for_channels(self._kernels[change], image) for change in self._changes)
         for changes, amounts in zip(*map(columns, drawn)):
             image.add(op.OneOf(kernels, changes, amounts))
 

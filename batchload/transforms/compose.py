@@ -80,7 +80,7 @@ class Compose(Transform):
         return images if labels is None else (images, labels)
 
     def _require_no_clip(self, sample: Any) -> None:
-        """As far as only built-in transforms come first, since other code may change the axes."""
+        """Ask the members up to the first that is not built in, which may change the axes."""
         for member in _flattened(self) if getattr(sample, "ndim", 0) == 4 else ():
             if not isinstance(member, BuiltIn):
                 break
@@ -102,11 +102,22 @@ class Branching(BuiltIn):
 
     p: Any
     transforms: Any
-    _leaves_none_out: bool
+    _always_chooses: bool
+
+    def forward(self, images: Any) -> Any:
+        """Transform one image, or a batch if there are four axes."""
+        if getattr(images, "ndim", 0) == 4 or self._joins_neighbours:
+            return super().forward(images)
+        # A Block or a function expects the single image that the caller gave, not a batch of one.
+        option = self._chosen(np.random.random())
+        return images if option < 0 else list(self._held())[option](images)
+
+    def _chosen(self, uniform: Any) -> Any:
+        """The number of the option for each draw from [0, 1), or -1 for none."""
+        raise NotImplementedError
 
     def _draw(self, rng: Draws) -> np.ndarray:
-        """The number of each sample's option."""
-        raise NotImplementedError
+        return self._chosen(rng.random())
 
     def _converted(self, convert: Callable[[Member], list[Member]]) -> Branching:
         """The same, with what `convert` makes of each option."""
@@ -137,7 +148,7 @@ class Branching(BuiltIn):
 
     def _emit_operations(self, image: Builder) -> None:
         options = [functools.partial(self._emit_option, image, each) for each in self._numbered()]
-        image.one_of(image.draw(self._draw), options, is_complete=self._leaves_none_out)
+        image.one_of(image.draw(self._draw), options, is_complete=self._always_chooses)
 
     def _emit_option(self, image: Builder, members: list[tuple[int, Any]]) -> None:
         before = image.type
@@ -196,7 +207,7 @@ class RandomApply(Branching):
     (8, 32, 32, 3)
     """
 
-    _leaves_none_out = False
+    _always_chooses = False
 
     def __init__(
         self, transforms: Member | list[Member] | tuple[Member, ...], p: float = 0.5
@@ -204,18 +215,11 @@ class RandomApply(Branching):
         self.transforms = self._option(transforms)
         self.p = Arguments(self).probability("p", p)
 
-    def forward(self, images: Any) -> Any:
-        """Transform one image, or a batch if there are four axes."""
-        if getattr(images, "ndim", 0) == 4 or self._joins_neighbours:
-            return super().forward(images)
-        # A Block or a function expects the single image that the caller gave, not a batch of one.
-        return self.transforms(images) if np.random.random() < self.p else images
-
     def _held(self) -> Iterable[Member]:
         return (self.transforms,)
 
-    def _draw(self, rng: Draws) -> np.ndarray:
-        return np.where(rng.coin(self.p), 0, -1)
+    def _chosen(self, uniform: Any) -> Any:
+        return np.where(uniform < self.p, 0, -1)
 
     def _converted(self, convert: Callable[[Member], list[Member]]) -> RandomApply:
         return RandomApply(convert(self.transforms), self.p)
@@ -239,7 +243,7 @@ class RandomChoice(Branching):
     (8, 24, 24, 3)
     """
 
-    _leaves_none_out = True
+    _always_chooses = True
 
     def __init__(self, transforms: Sequence[Any], p: Sequence[float] | None = None) -> None:
         check = Arguments(self)
@@ -250,21 +254,12 @@ class RandomChoice(Branching):
         holds = p is None or (np.shape(self.p) == (len(transforms),) and min(p) >= 0 and max(p) > 0)
         check.require(holds, "p", p, f"{len(transforms)} weights, one for each choice")
 
-    def forward(self, images: Any) -> Any:
-        """Transform one image, or a batch if there are four axes."""
-        if getattr(images, "ndim", 0) == 4 or self._joins_neighbours:
-            return super().forward(images)
-        return self.transforms[self._chosen(np.random.random())](images)
-
     def _held(self) -> Iterable[Member]:
         return self.transforms
 
-    def _draw(self, rng: Draws) -> np.ndarray:
-        return self._chosen(rng.random())
-
-    def _chosen(self, shares: Any) -> Any:
+    def _chosen(self, uniform: Any) -> Any:
         ends = np.cumsum(self.p or [1] * len(self.transforms))
-        return np.searchsorted(ends / ends[-1], shares, side="right")
+        return np.searchsorted(ends / ends[-1], uniform, side="right")
 
     def _converted(self, convert: Callable[[Member], list[Member]]) -> RandomChoice:
         return RandomChoice([convert(option) for option in self.transforms], self.p)

@@ -17,11 +17,13 @@ from batchload.graph.builder import Builder
 from batchload.graph.params import Param, compute
 from batchload.kernels import colour, tone
 from batchload.sampling.draws import Draws
-from batchload.transforms.colour import Colouring, columns, fitted
+from batchload.transforms.colour import Colouring, columns, for_channels
 from batchload.transforms.policies import POLICIES
 
 
-class Operation(enum.IntEnum):
+class Edit(enum.IntEnum):
+    """What the papers call an operation."""
+
     IDENTITY = 0
     SHEAR_X = 1
     SHEAR_Y = 2
@@ -51,8 +53,8 @@ class _Ranges(NamedTuple):
 
 _USUAL, _WIDE = _Ranges(0.3, 150 / 331, False, 30, 0.9, 4), _Ranges(0.99, 32, True, 135, 0.99, 6)
 
-# Within a level, a variant is twice the operation, plus 1 for the negative direction.
-_AT_A_LEVEL = 2 * len(Operation)
+# Within a level, a variant is twice the edit, plus 1 for the negative direction.
+_PER_LEVEL = 2 * len(Edit)
 
 # From BRIGHTNESS on, in order.
 _TONE_KERNELS = (
@@ -68,7 +70,7 @@ _TONE_KERNELS = (
 
 
 class _Augment(Colouring):
-    """Draws for each turn a variant: an operation, its direction and its level."""
+    """Draws variants: numbers that each stand for an edit, its direction and its level."""
 
     _moves_pixels = True
     _ranges = _USUAL
@@ -86,19 +88,19 @@ class _Augment(Colouring):
 
     def _apply(self, image: Builder, variants: Param) -> None:
         image.require(image.type.dtype == np.uint8, "needs uint8; put it before any Cast")
-        kernels = tuple(fitted(kernel, image) for kernel in _TONE_KERNELS)
+        kernels = tuple(for_channels(kernel, image) for kernel in _TONE_KERNELS)
         for variant in columns(variants):
-            moves, matrix, tones, amounts = compute(self._turn, variant, *image.shape[:2])
+            moves, matrix, tones, amounts = compute(self._arguments, variant, *image.shape[:2])
             with image.only(moves):
                 image.add(op.Affine(matrix, image.filling(self._fill), self._mask_value))
             with image.only(tones >= 0):
                 image.add(op.OneOf(kernels, tones, amounts, tone.WORK_BYTES))
 
-    def _turn(self, variant: np.ndarray, height: Size, width: Size) -> tuple[Any, ...]:
-        """Whether it moves pixels, and how; or else its kernel, and the number for that."""
+    def _arguments(self, variant: np.ndarray, height: Size, width: Size) -> tuple[Any, ...]:
+        """For each sample: whether it is warped, the matrix, its tone kernel and the amount."""
         matrices, amounts = _variants(self._ranges, self._levels())
-        operations = variant % _AT_A_LEVEL // 2
-        tones = operations - Operation.BRIGHTNESS.value
+        operations = variant % _PER_LEVEL // 2
+        tones = operations - Edit.BRIGHTNESS.value
         xx, xy, x_shift, yx, yy, y_shift = matrices[variant].T
         if not self._ranges.shifts_in_pixels:
             x_shift, y_shift = x_shift * width, y_shift * height
@@ -151,7 +153,7 @@ class RandAugment(_Augment):
         return (self._magnitude / (self._num_magnitude_bins - 1),)
 
     def _draw(self, rng: Draws) -> np.ndarray:
-        return rng.integers(0, 2 * len(Operation), size=self._num_ops)
+        return rng.integers(0, 2 * len(Edit), size=self._num_ops)
 
 
 class TrivialAugment(_Augment):
@@ -185,11 +187,11 @@ class TrivialAugment(_Augment):
         self._set_fills(fill, mask_value)
 
     def _levels(self) -> tuple[float, ...]:
-        return _steps(self._num_magnitude_bins)
+        return _even_levels(self._num_magnitude_bins)
 
     def _draw(self, rng: Draws) -> np.ndarray:
         level = rng.integers(0, self._num_magnitude_bins, size=1)
-        return level * _AT_A_LEVEL + rng.integers(0, 2 * len(Operation), size=1)
+        return level * _PER_LEVEL + rng.integers(0, 2 * len(Edit), size=1)
 
 
 class AutoAugment(_Augment):
@@ -215,7 +217,7 @@ class AutoAugment(_Augment):
         self._set_fills(fill, mask_value)
 
     def _levels(self) -> tuple[float, ...]:
-        return _steps(10)
+        return _even_levels(10)
 
     def _draw(self, rng: Draws) -> np.ndarray:
         variants, tenths = _pairs(self._policy)[:, rng.integers(0, 25)]
@@ -223,7 +225,7 @@ class AutoAugment(_Augment):
 
 
 @functools.lru_cache(maxsize=None)
-def _steps(count: int) -> tuple[float, ...]:
+def _even_levels(count: int) -> tuple[float, ...]:
     return tuple(step / (count - 1) for step in range(count))
 
 
@@ -234,7 +236,7 @@ def _pairs(policy: str) -> np.ndarray:
     for name, tenths, level in re.findall(r"(\w+) (\d+) ?(\d?)", POLICIES[policy]):
         if name == "invert":
             name, level = "solarize", "9"  # whose threshold is 0
-        entries.append((int(level or 0) * _AT_A_LEVEL + 2 * Operation[name.upper()], int(tenths)))
+        entries.append((int(level or 0) * _PER_LEVEL + 2 * Edit[name.upper()], int(tenths)))
     return np.array(entries).T.reshape(2, -1, 2)
 
 
@@ -247,20 +249,18 @@ def _variants(ranges: _Ranges, levels: tuple[float, ...]) -> tuple[np.ndarray, n
 
 def _at_level(ranges: _Ranges, level: float) -> tuple[np.ndarray, np.ndarray]:
     signed = np.array([level, -level])
-    matrices = np.zeros((len(Operation), 2, 6))
+    matrices = np.zeros((len(Edit), 2, 6))
     xx, xy, x_shift, yx, yy, y_shift = np.moveaxis(matrices, 2, 0)
     xx[:] = yy[:] = 1
-    xy[Operation.SHEAR_X] = yx[Operation.SHEAR_Y] = signed * ranges.shear
-    x_shift[Operation.TRANSLATE_X] = y_shift[Operation.TRANSLATE_Y] = signed * ranges.shift
+    xy[Edit.SHEAR_X] = yx[Edit.SHEAR_Y] = signed * ranges.shear
+    x_shift[Edit.TRANSLATE_X] = y_shift[Edit.TRANSLATE_Y] = signed * ranges.shift
     angle = np.radians(signed * ranges.degrees)
-    xx[Operation.ROTATE] = yy[Operation.ROTATE] = np.cos(angle)
-    xy[Operation.ROTATE], yx[Operation.ROTATE] = -np.sin(angle), np.sin(angle)
+    xx[Edit.ROTATE] = yy[Edit.ROTATE] = np.cos(angle)
+    xy[Edit.ROTATE], yx[Edit.ROTATE] = -np.sin(angle), np.sin(angle)
 
-    amounts = np.zeros((len(Operation), 2))
-    amounts[Operation.BRIGHTNESS : Operation.POSTERIZE] = 1 + signed * ranges.factor
-    amounts[Operation.POSTERIZE] = 256 - 2 ** round(level * ranges.dropped_bits)
-    amounts[Operation.SOLARIZE] = math.ceil(
-        round(255 * (1 - level), 9)
-    )  # 170.00000000000003 is 170
-    amounts[Operation.EQUALIZE] = 1
+    amounts = np.zeros((len(Edit), 2))
+    amounts[Edit.BRIGHTNESS : Edit.POSTERIZE] = 1 + signed * ranges.factor
+    amounts[Edit.POSTERIZE] = 256 - 2 ** round(level * ranges.dropped_bits)
+    amounts[Edit.SOLARIZE] = math.ceil(round(255 * (1 - level), 9))  # 170.00000000000003 is 170
+    amounts[Edit.EQUALIZE] = 1
     return matrices.reshape(-1, 6), amounts.ravel()

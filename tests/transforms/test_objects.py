@@ -249,9 +249,12 @@ def test_instances_need_no_boxes():
     )
 
 
-def test_labels_that_are_text_are_refused():
-    with pytest.raises(ValueError, match="sample 0 holds str, which is no array of numbers"):
-        cropped(([LOST, KEPT], ["cat", "dog"]), labels=2)
+@pytest.mark.parametrize("role", ["labels", "instances", "keypoints"])
+@pytest.mark.parametrize("field", [["cat", "dog"], np.array(["1", "2"]), [[1], [2, 3]]])
+def test_text_and_uneven_lists_are_refused_with_what_the_argument_takes(role, field):
+    with pytest.raises(ValueError, match=f"sample 0 holds .*; {role}= takes") as raised:
+        cropped(([LOST, KEPT], field), **{role: 2})
+    assert "batchify" not in str(raised.value)
 
 
 def test_each_field_of_boxes_may_have_its_own_labels():

@@ -5,15 +5,15 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from batchload import transforms as T
-from batchload.transforms.randaugment import Operation
+from batchload.transforms.randaugment import Edit
 from tests.helpers import assert_same, random_images
 from tests.transforms.support import assert_same_distribution, with_draws
 
 ENHANCERS = {
-    Operation.BRIGHTNESS: ImageEnhance.Brightness,
-    Operation.COLOUR: ImageEnhance.Color,
-    Operation.CONTRAST: ImageEnhance.Contrast,
-    Operation.SHARPNESS: ImageEnhance.Sharpness,
+    Edit.BRIGHTNESS: ImageEnhance.Brightness,
+    Edit.COLOUR: ImageEnhance.Color,
+    Edit.CONTRAST: ImageEnhance.Contrast,
+    Edit.SHARPNESS: ImageEnhance.Sharpness,
 }
 
 
@@ -29,16 +29,16 @@ def by_pillow(image, operation, level, is_wide=False):
     if operation in ENHANCERS:
         return ENHANCERS[operation](image).enhance(1 + factor * level)
     return {
-        Operation.IDENTITY: lambda: image,
-        Operation.SHEAR_X: lambda: affine(xy=shear * level),
-        Operation.SHEAR_Y: lambda: affine(yx=shear * level),
-        Operation.TRANSLATE_X: lambda: affine(x_shift=int(across * level)),
-        Operation.TRANSLATE_Y: lambda: affine(y_shift=int(down * level)),
-        Operation.ROTATE: lambda: image.rotate(degrees * level),
-        Operation.POSTERIZE: lambda: ImageOps.posterize(image, 8 - round(bits * abs(level))),
-        Operation.SOLARIZE: lambda: ImageOps.solarize(image, round(255 * (1 - abs(level)), 9)),
-        Operation.AUTO_CONTRAST: lambda: ImageOps.autocontrast(image),
-        Operation.EQUALIZE: lambda: ImageOps.equalize(image),
+        Edit.IDENTITY: lambda: image,
+        Edit.SHEAR_X: lambda: affine(xy=shear * level),
+        Edit.SHEAR_Y: lambda: affine(yx=shear * level),
+        Edit.TRANSLATE_X: lambda: affine(x_shift=int(across * level)),
+        Edit.TRANSLATE_Y: lambda: affine(y_shift=int(down * level)),
+        Edit.ROTATE: lambda: image.rotate(degrees * level),
+        Edit.POSTERIZE: lambda: ImageOps.posterize(image, 8 - round(bits * abs(level))),
+        Edit.SOLARIZE: lambda: ImageOps.solarize(image, round(255 * (1 - abs(level)), 9)),
+        Edit.AUTO_CONTRAST: lambda: ImageOps.autocontrast(image),
+        Edit.EQUALIZE: lambda: ImageOps.equalize(image),
     }[operation]()
 
 
@@ -48,7 +48,7 @@ def forced(variants, magnitude=9):
     return transform
 
 
-@pytest.mark.parametrize("operation", Operation, ids=lambda operation: operation.name)
+@pytest.mark.parametrize("operation", Edit, ids=lambda operation: operation.name)
 @pytest.mark.parametrize("shape", [(41, 46, 3), (38, 33, 1), (2, 5, 3), (3, 3, 3)])
 def test_each_operation_is_pillows(operation, shape):
     image = random_images(1, *shape)[0] // 3 + np.array([20, 90, 160][: shape[2]], np.uint8)
@@ -56,9 +56,9 @@ def test_each_operation_is_pillows(operation, shape):
     for magnitude, sign in [(0, 1), (9, 1), (9, -1), (23, 1), (29, -1)]:
         result = forced([2 * operation + (sign < 0)], magnitude)(image).astype(int)
         expected = np.asarray(by_pillow(picture, operation, sign * magnitude / 30)).reshape(shape)
-        if operation in (Operation.COLOUR, Operation.CONTRAST):  # Pillow rounds the grey first
+        if operation in (Edit.COLOUR, Edit.CONTRAST):  # Pillow rounds the grey first
             assert np.abs(result - expected).max() <= 1
-        elif operation in (Operation.SHEAR_X, Operation.SHEAR_Y, Operation.ROTATE):
+        elif operation in (Edit.SHEAR_X, Edit.SHEAR_Y, Edit.ROTATE):
             # Pillow's fixed point may settle a line that lies half way between two pixels.
             assert (result != expected).mean() < 0.03
         else:
@@ -67,7 +67,7 @@ def test_each_operation_is_pillows(operation, shape):
 
 def test_a_flat_image_survives_the_histogram_operations():
     images = np.full((1, 20, 20, 3), 77, np.uint8)
-    assert_same(forced([2 * Operation.AUTO_CONTRAST, 2 * Operation.EQUALIZE])(images), images)
+    assert_same(forced([2 * Edit.AUTO_CONTRAST, 2 * Edit.EQUALIZE])(images), images)
 
 
 def test_each_sample_gets_its_own_operations_in_turn():
@@ -98,7 +98,7 @@ def test_trivial_augment_draws_one_wide_operation_at_any_level():
     results, variants = with_draws(T.TrivialAugment(8), np.repeat(image[None], 3000, axis=0))
     assert_same_distribution(variants, np.arange(8 * 28).repeat(14))
     for variant, row in zip(*np.unique(variants, return_index=True)):
-        level, operation = variant // 28 / 7 * (-1) ** variant, Operation(variant % 28 // 2)
+        level, operation = variant // 28 / 7 * (-1) ** variant, Edit(variant % 28 // 2)
         assert_near(results[row], by_pillow(Image.fromarray(image), operation, level, True))
 
 
@@ -106,9 +106,9 @@ def test_trivial_augment_draws_one_wide_operation_at_any_level():
     "policy, first, second, share",
     [
         # Each is in one pair of its policy, which gives the share: 1/25 of both probabilities.
-        ("imagenet", (Operation.POSTERIZE, 8), (Operation.ROTATE, 9), 0.4 * 0.6),
-        ("cifar10", (Operation.SHARPNESS, 1), (Operation.SHARPNESS, 3), 0.8 * 0.9),
-        ("svhn", (Operation.SHEAR_Y, 4), (Operation.SOLARIZE, 9), 0.8 * 0.8),  # which inverts
+        ("imagenet", (Edit.POSTERIZE, 8), (Edit.ROTATE, 9), 0.4 * 0.6),
+        ("cifar10", (Edit.SHARPNESS, 1), (Edit.SHARPNESS, 3), 0.8 * 0.9),
+        ("svhn", (Edit.SHEAR_Y, 4), (Edit.SOLARIZE, 9), 0.8 * 0.8),  # which inverts
     ],
 )
 def test_auto_augment_follows_its_policy(policy, first, second, share):
@@ -125,5 +125,5 @@ def test_auto_augment_follows_its_policy(policy, first, second, share):
 @pytest.mark.parametrize("magnitude", range(0, 31, 2))
 def test_solarize_inverts_from_a_whole_threshold_up(magnitude):
     levels = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
-    result = forced([2 * Operation.SOLARIZE], magnitude)(levels)
+    result = forced([2 * Edit.SOLARIZE], magnitude)(levels)
     assert np.flatnonzero(result != levels)[0] == 255 * (30 - magnitude) // 30
