@@ -30,43 +30,60 @@ class _Named(NamedTuple):
 
 
 def samples(archives: list[list[TarInfo]], image: str | None, label: str | None) -> list[TarSample]:
-    """`image` and `label` are the extensions that the user chose."""
+    """`image` and `label` are the extensions that the user chose.
+
+    A name that comes again starts a new sample. If an archive has as many images as labels of one
+    stem, they pair in order. Otherwise one is missing, and neighbours pair.
+    """
     names = [member.name for archive in archives for member in archive]
     splits = _splits(_visible(names), image, label)
     found: list[TarSample] = []
-    latest: dict[str, TarSample] = {}
+    unfinished: dict[str, list[TarSample]] = {}  # by stem: those that may get more members
     files: dict[str, TarInfo] = {}
     for archive in archives:
         files.update((posixpath.normpath(each.name), each) for each in archive if each.isfile())
         named = [_Named(each, *splits[each.name]) for each in archive if each.name in splits]
-        # An archive that has a sample anew adds nothing to the earlier one, whatever that lacks.
-        _close_repeated(latest, named)
-        uneven = _uneven(named)
+        _finish_repeated(unfinished, named)
+        uneven = _uneven_stems(named, image, label)
         for stem, group in itertools.groupby(named, lambda each: each.stem):
             neighbours = list(group)
-            if stem in uneven:  # then only their places show which members belong together
-                _close_repeated(latest, neighbours)
+            if stem in uneven:
+                _finish_repeated(unfinished, neighbours)
+            begun = unfinished.setdefault(stem, [])
             for member, _, extension in neighbours:
-                if stem not in latest or extension in latest[stem].parts:
-                    latest[stem] = TarSample(stem, {})
-                    found.append(latest[stem])
+                at, earliest = len(begun), max(len(begun) - 1, 0) if stem in uneven else 0
+                while at > earliest and extension not in begun[at - 1].parts:
+                    at -= 1
+                if at == len(begun):
+                    begun.append(TarSample(stem, {}))
+                    found.append(begun[at])
                 if member.isfile():  # of several with one name, a link means the latest
                     files[posixpath.normpath(member.name)] = member
-                latest[stem].parts[extension] = _followed(member, files)
+                begun[at].parts[extension] = _followed(member, files)
     return found
 
 
-def _close_repeated(latest: dict[str, TarSample], named: list[_Named]) -> None:
+def _finish_repeated(unfinished: dict[str, list[TarSample]], named: list[_Named]) -> None:
+    """If one of these members repeats a name, none of them completes an earlier sample."""
     for _, stem, extension in named:
-        if stem in latest and extension in latest[stem].parts:
-            del latest[stem]
+        if any(extension in sample.parts for sample in unfinished.get(stem, ())):
+            del unfinished[stem]
 
 
-def _uneven(named: list[_Named]) -> set[str]:
-    """The stems of which one member comes more often than another."""
+def _uneven_stems(named: list[_Named], image: str | None, label: str | None) -> set[str]:
+    """Those with more images than labels, or fewer. Without a known image, any member counts."""
     counts = collections.Counter((each.stem, each.extension) for each in named)
-    kinds = collections.Counter(stem for stem, _ in {(key[0], n) for key, n in counts.items()})
-    return {stem for stem, number in kinds.items() if number > 1}
+    of_images = {
+        stem: count
+        for (stem, end), count in counts.items()
+        if (end == image if image else images.is_image(f".{end}"))
+    }
+    expected = dict(of_images)
+    return {
+        stem
+        for (stem, end), count in counts.items()
+        if (end == label or stem not in of_images) and expected.setdefault(stem, count) != count
+    }
 
 
 def _visible(names: list[str]) -> list[str]:

@@ -133,7 +133,7 @@ def _matches(pattern: str) -> Iterator[str]:
 
 def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
     rows: list[tuple[int, int, int, int]] = []
-    faults = {}
+    faults, left_out = {}, []
     with open(path, "rb") as file:
         for sample in members.samples(list(tar.archives(file, path)), image, label):
             stem, parts = sample
@@ -141,8 +141,11 @@ def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
             found = [each for each in parts if each == image] if image else present
             if not (found or present or any(f".{each}".endswith(f".{label}") for each in parts)):
                 continue  # such as a README
-            if not (found and label in parts) and sample.is_named_like_metadata:
-                continue  # with an image and a label, the folder is a class: __background__
+            # With an image and a label, a folder such as __background__ is a class.
+            if sample.is_named_like_metadata and not (found and (label or "cls") in parts):
+                if found and not label:
+                    left_out.append(stem)
+                continue
             member, value = parts[(found or list(parts))[0]], _NO_LABEL
             if lack := _lack(parts, found, image, label):
                 faults[len(rows)] = f"sample {stem!r} of {path} has {lack}"
@@ -156,12 +159,19 @@ def _indexed(path: str, image: str | None, label: str | None) -> TarShard:
                 value = _label(file, path, parts[label])
             file.seek(member.offset_data - tar.BLOCK)
             rows.append((member.offset_data, member.size, zlib.crc32(file.read(tar.BLOCK)), value))
+    if left_out:
+        warnings.warn(
+            f"Ignoring {len(left_out):,} images of {path}, such as {left_out[0]!r}, since a name "
+            "like __this__ marks WebDataset's metadata. If they are samples, rename their folder",
+            stacklevel=4,
+        )
     if not rows:
         raise DamagedFile(f"{path} holds no images; leave it out, or pack it again")
     return TarShard(path, np.array(rows, np.int64), faults)
 
 
 def _lack(parts: dict[str, TarInfo], found: list[str], image: str | None, label: str | None) -> str:
+    """What a sample is missing, for a message. Empty if it is complete."""
     if not found:
         return (
             f"no {f'.{image}' if image else 'images'} among {list(parts)[:8]}; add one, or say "
@@ -183,11 +193,11 @@ def _images_among(parts: dict[str, TarInfo], file: IO[bytes]) -> list[str]:
     return [each for each in parts if images.is_image(f".{each}")] or [
         each
         for each, member in parts.items()
-        if _IMAGE_START.match(_start(file, member)) or _is_pillows(each.rpartition(".")[2])
+        if _IMAGE_START.match(_start(file, member)) or _is_pillow_extension(each.rpartition(".")[2])
     ]
 
 
-def _is_pillows(extension: str) -> bool:
+def _is_pillow_extension(extension: str) -> bool:
     """Some formats, such as TGA, have no first bytes of their own."""
     kind = Image.registered_extensions().get(f".{extension}", "")
     return Image.MIME.get(kind, "").startswith("image/")

@@ -291,6 +291,24 @@ def test_a_label_stays_with_its_neighbour_where_an_earlier_one_is_missing(tmp_pa
     assert [(dataset[at][0].shape[0], dataset[at][1]) for at in (1, 2)] == [(3, 3), (2, 2)]
 
 
+@pytest.mark.parametrize("extra", [[], [{"a.json": b"{}"}]])
+@pytest.mark.parametrize("kind", ["jpg", "png"])
+def test_repeated_images_and_labels_pair_in_order(tmp_path, kind, extra):
+    photos = [{f"a.{kind}": tall(height)} for height in (1, 2, 3)]
+    labels = [{"a.cls": b"%d" % height} for height in (1, 2, 3)]
+    for members in (photos + extra + labels, labels + photos + extra):
+        assert sizes_and_labels(opened(tmp_path, appended(*members))) == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_without_labels_no_folder_named_like_metadata_goes_in_silence(tmp_path):
+    contents = {"__background__/b.jpg": tall(2), "__background__/b.cls": b"0", "a.jpg": tall(1)}
+    dataset = opened(tmp_path, tar({**contents, "__meta__/a.json": b"{}"}), label_extension=None)
+    assert sizes_and_labels(dataset) == [(2, -1), (1, -1)]
+    contents["__x__/c.jpg"] = SMALL
+    with pytest.warns(UserWarning, match="Ignoring 1 images.*'__x__/c'.*rename"):
+        assert len(opened(tmp_path, tar(contents), label_extension=None)) == 2
+
+
 def test_neighbours_from_two_whole_shards_stay_apart(tmp_path):
     first = {"a.jpg": tall(1), "b.jpg": tall(3), "b.cls": b"3", "a.cls": b"1"}
     dataset = opened(tmp_path, appended(first, {"a.jpg": tall(2), "a.cls": b"2"}))
