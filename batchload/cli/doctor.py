@@ -6,7 +6,6 @@ What may fail or crash is imported in a process of its own.
 from __future__ import annotations
 
 import argparse
-import ctypes
 import os
 import pathlib
 import platform
@@ -166,11 +165,11 @@ def _mxnet_command(build: str = "") -> str:
 
 def _library_fix(library: str) -> str:
     if library in _SYSTEM_LIBRARIES:
-        # The error names only the first that is missing.
-        missing = [name for name in _SYSTEM_LIBRARIES if name == library or not _loads(name)]
-        debian, fedora = (" ".join(names) for names in zip(*map(_SYSTEM_LIBRARIES.get, missing)))
+        # The error names only the first that is missing, so the command installs both.
+        names = sorted(_SYSTEM_LIBRARIES, key=lambda name: name != library)
+        debian, fedora = (" ".join(each) for each in zip(*map(_SYSTEM_LIBRARIES.get, names)))
         fix = f"Run: apt-get install {debian} (on Fedora: dnf install {fedora})"
-        return f"MXNet needs {' and '.join(missing)} from the system. {fix}"
+        return f"MXNet needs {library} from the system. {fix}"
     if library.startswith(("libarmpl", "libamath", "libastring")):
         source = "Arm Performance Libraries"
     elif library.startswith(("libcu", "libnv", "libnccl")):
@@ -178,14 +177,6 @@ def _library_fix(library: str) -> str:
     else:
         source = "the system package that has it"
     return f"MXNet needs {library}. Install {source}, or add its folder to LD_LIBRARY_PATH."
-
-
-def _loads(library: str) -> bool:
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
 
 
 def _cores() -> Iterator[_Finding]:

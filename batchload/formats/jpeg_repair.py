@@ -20,7 +20,7 @@ START, END = b"\xff\xd8", b"\xff\xd9"
 SCAN, END_CODE, APP0, APP1, _APP14 = 0xDA, 0xD9, 0xE0, 0xE1, 0xEE
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
-_SEQUENTIAL_FRAMES, PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those with a length, and the end
 _SCAN_END = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"(?<!\xff)\xff+[\xd0-\xd7]")
@@ -122,7 +122,7 @@ def _repaired_parts(data: bytes) -> list[_Part]:
     frame = next((segment for segment in found if segment.code in FRAMES), None)
     if frame is None or frame.end - frame.start < 10:
         raise DamagedFile("the JPEG is truncated or damaged: its header is incomplete")
-    components, is_progressive = data[frame.start + 9], frame.code in PROGRESSIVE_FRAMES
+    components, is_progressive = data[frame.start + 9], frame.code in _PROGRESSIVE_FRAMES
     parts: list[_Part] = []
     finished: set[tuple[int, int]] = set()
     for code, start, end in found:

@@ -85,16 +85,14 @@ class RecordFile:
     def have_images(self, offsets: np.ndarray) -> np.ndarray:
         """False for each record that ends with its labels. Damage is left for reading to name."""
         size = self.status().st_size
-        head = struct.Struct("<4sII")  # a part's header, and the number of labels
 
         def has_image(offset: int) -> bool:
-            if offset + head.size > size:
+            try:
+                starts, lengths = zip(*self._parts(offset, size))
+                labels = int.from_bytes(self._read(starts[0], 4), "little")
+            except DamagedFile:
                 return True
-            magic, word, count = head.unpack(read_at(self.descriptor, head.size, offset))
-            if magic == _MAGIC and word >> 29 == _FIRST:
-                record = self.read(offset, size)
-                word, count = len(record), int.from_bytes(record[:4], "little")
-            return magic != _MAGIC or word != _IMAGE_HEADER.size + 4 * count
+            return sum(lengths) + len(_MAGIC) * len(lengths[1:]) != _IMAGE_HEADER.size + 4 * labels
 
         return np.fromiter(map(has_image, map(int, offsets)), bool, len(offsets))
 

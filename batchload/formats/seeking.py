@@ -8,9 +8,8 @@ from typing import Hashable, Sequence
 import numpy as np
 
 from batchload.common.scratch import Scratch
-from batchload.formats.jpeg import Jpeg
 
-# A smaller file is as quickly decoded whole, and an entry's position reaches no further.
+# A smaller file is as quickly decoded whole, and an entry cannot point into a larger one.
 _FEWEST_FILE_BYTES, _MOST_FILE_BYTES = 8000, 1 << 25
 _SHARE_OF_FILE = 0.028
 _OVERHEAD_BYTES = 140  # of a file in the dictionary
@@ -46,7 +45,7 @@ class SeekIndex:
     ) -> np.ndarray:
         """Fill at least each region of the image that starts there in `memory`, as it is stored.
 
-        False for a file that has to be decoded whole, if only to say what is wrong.
+        The result is False for an unusual or damaged file, which libjpeg has to decode whole.
         """
         from batchload.kernels import jpeg_scan  # here, since it loads Numba
 
@@ -67,15 +66,9 @@ class SeekIndex:
 
         is_done, start = jobs["is_done"] != 0, 0
         for row, room, length in zip(rows, rooms, jobs["fresh"][seeks].tolist()):
-            fresh, start = entries[start : start + length].tobytes(), start + room
-            if not is_done[row]:
-                target = memory[starts[row] :][: shapes[row].prod()].reshape(shapes[row])
-                jpeg = Jpeg(files[row])
-                if not _decode_unusual(jpeg, target, None if fresh else regions[row, 1]):
-                    continue
-                is_done[row] = jpeg.doubt is None
-            if fresh:
-                self._keep(keys[row], fresh)
+            if length and is_done[row]:
+                self._keep(keys[row], entries[start : start + length].tobytes())
+            start += room
         return is_done
 
     def _room(self, file_bytes: int) -> int:
@@ -88,14 +81,3 @@ class SeekIndex:
             if self.size + len(entries) + _OVERHEAD_BYTES <= self.budget:
                 self.size += len(entries) + _OVERHEAD_BYTES
                 self._entries[key] = entries
-
-
-def _decode_unusual(jpeg: Jpeg, target: np.ndarray, bottom: int | None) -> bool:
-    """With libjpeg. A `bottom` is for a file that is known to be sound."""
-    is_grey = target.shape[2] == 1
-    try:
-        rows = jpeg.decode(is_grey) if bottom is None else jpeg.decode_down_to(int(bottom), is_grey)
-    except OSError:
-        return False
-    target[: len(rows)] = rows
-    return True

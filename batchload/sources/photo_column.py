@@ -82,14 +82,7 @@ class Photos(Column):
 
     def decoded(self) -> Column:
         pixels = self.pixels()
-        if self._addresses.any() or (self._shapes == self._shapes[0]).all():
-            return run_program(Chain(pixels.shape, UINT8).finish(), pixels, self.library)
-        ends = self._shapes.prod(axis=1, dtype=np.int64).cumsum()
-        memory = np.empty(ends[-1], UINT8)
-        ((_, _, decode),) = self._load(np.tile(_EVERYTHING, (len(self), 1)), memory)
-        assert decode is not None
-        decode()
-        return Items(list(map(np.reshape, np.split(memory, ends[:-1]), self._shapes)), self.library)
+        return run_program(Chain(pixels.shape, UINT8).finish(), pixels, self.library)
 
     def undecoded(self) -> Column:
         """Those that the cache has room for are decoded now, since a worker cannot fill it."""
@@ -122,15 +115,13 @@ class Photos(Column):
         images = self._images and [self._images[row] for row in rows]
         return Photos(images, self._decoder, self._shapes[rows], self._addresses[rows], self._owner)
 
-    def _load(self, regions: np.ndarray, memory: np.ndarray | None = None) -> list[Run]:
-        """Given `memory`, which has room for all, there is one run."""
+    def _load(self, regions: np.ndarray) -> list[Run]:
+        """Cut the photos into runs, which are decoded one after the other into the same memory."""
         is_encoded = self._addresses == 0
         sizes = self._shapes.prod(axis=1, dtype=np.int64) * is_encoded
-        starts, edges = sizes.cumsum() - sizes, [0, len(self)]
-        if memory is None:  # each run uses the same
-            runs, starts = np.divmod(starts, _RUN_BYTES)
-            edges[1:1] = (np.flatnonzero(np.diff(runs)) + 1).tolist()
-            (memory,) = _scratch.arrays(int((starts + sizes).max()))
+        runs, starts = np.divmod(sizes.cumsum() - sizes, _RUN_BYTES)
+        edges = [0, *(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(self)]
+        (memory,) = _scratch.arrays(int((starts + sizes).max()))
         addresses = np.where(is_encoded, starts + memory.ctypes.data, self._addresses)
         decode = functools.partial(self._decode, regions, starts, memory)
         return [

@@ -39,7 +39,7 @@ def missing(library):
     ("code", "fix"),
     [
         (missing("libgomp.so.1"), "apt-get install libgomp1"),
-        (missing("libquadmath.so.0"), f"apt-get install {'libgomp1 ' * WINDOWS}libquadmath0"),
+        (missing("libquadmath.so.0"), "apt-get install libquadmath0 libgomp1"),
         (missing("libarmpl_lp64_mp.so"), "Install Arm Performance Libraries"),
         (missing("libcudnn.so.8"), "MXNet needs libcudnn.so.8. Install the CUDA"),
         ("raise ModuleNotFoundError(\"No module named 'requests'\")", "pip install requests"),

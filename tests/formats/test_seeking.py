@@ -112,7 +112,6 @@ def test_a_crop_far_from_the_first_dc_value():
     [
         ({"subsampling": 0}, (70, 90, 100, 120), (70, 90, 100, 120)),
         ({"subsampling": 2, "restart_marker_blocks": 4}, (70, 90, 100, 120), (70, 90, 100, 120)),
-        ({"progressive": True}, (0, 200, 0, 240), (0, 144, 0, 240)),
     ],
 )
 def test_what_lies_around_the_region_is_left_out(options, first, later):
