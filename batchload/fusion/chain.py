@@ -60,6 +60,7 @@ class Chain:
         self._calls: list[KernelCall] = []
         self._region_read: tuple[Size, ...] | None = None  # of the source, if not all of it is read
         self._first_resize: tuple[Any, ...] | None = None  # while nothing else has been called
+        self._first_window: window.Window | None = None  # likewise
         self._stored_shape, self._stored_dtype = shape, dtype  # what the last call writes
         self._active: Any = 1
         self._antialiased: _Antialiased | None = None
@@ -300,8 +301,12 @@ class Chain:
         scales = zip(held.rectangle[2:], held.size)
         down, across = (antialias.most_taps(*each, held.interpolation) for each in scales)
         taps = np.maximum(down, across)
-        if not (self._calls or isinstance(self._active, np.ndarray) or self._is_reshaped):
-            self._region_read = resize.region_read(region, held.rectangle, held.size, taps // 2)
+        if not (isinstance(self._active, np.ndarray) or self._is_reshaped):
+            read = resize.region_read(region, held.rectangle, held.size, taps // 2)
+            if not self._calls:
+                self._region_read = read
+            elif first := self._first_window:  # as for a flip before the resize
+                self._region_read = *first.rows.behind(*read[:2]), *first.columns.behind(*read[2:])
         result, self._antialiased = (self.shape, self.dtype), None
         self.shape, self.dtype = (bottom - top, right - left, *self._stored_shape[2:]), UINT8
         order = antialias.goes_down_first(held.rectangle, held.size)
@@ -322,6 +327,8 @@ class Chain:
             self.move(window.copy_window, *spans, constants=blank)
         else:
             self.move(window.extend_window, *spans, held.mode)
+        if len(self._calls) == 1 and held.mode is None and self._region_read is not None:
+            self._first_window = held
         self.shape, self.dtype = result
 
     def _note_region_read(self, held: window.Window) -> None:
@@ -375,7 +382,7 @@ class Chain:
         target_bytes = _largest(math.prod(self.shape)) * self.dtype.itemsize
         self._calls.append(KernelCall(address, args, constants, target_bytes, _largest(work_bytes)))
         self._stored_shape, self._stored_dtype = self.shape, self.dtype
-        self._first_resize = None
+        self._first_resize = self._first_window = None
 
 
 def _three_sizes(shape: Shape) -> Shape:

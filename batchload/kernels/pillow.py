@@ -1,4 +1,4 @@
-"""Pillow's Gaussian blur and affine transform of bytes, with Pillow's own rounding."""
+"""Pillow's blur, affine transform and nearest resize of bytes, with Pillow's own rounding."""
 
 from __future__ import annotations
 
@@ -119,3 +119,29 @@ def affine(source: Any, target: Any, args: Any, constants: Any, work: Any) -> No
                     pixel = load_clipped(before, (row * width + column) * channels, 4)
             store_clipped(after, to, pixel)  # the spare bytes are written with the next pixel
             to += channels
+
+
+@helper
+def _nearest_places(places: Any, first: int, size: int, new_size: int) -> None:
+    """Pillow adds its steps up, and their rounding decides a centre between two pixels."""
+    step = size / new_size
+    centre = step / 2
+    for at in range(first + len(places)):
+        if at >= first:
+            places[at - first] = clamp(integer(centre), 0, size - 1)
+        centre += step
+
+
+@Kernel
+def nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """Resize one channel. Own args: the top and left of the part to compute, and the full size."""
+    height, width, _ = sizes(args, 0)
+    rows, columns, _ = sizes(args, 3)
+    before, after = view(source, (height, width)), view(target, (rows, columns))
+    ys, xs = view(work, rows, np.uint32), view(address_of(work) + 4 * rows, columns, np.uint32)
+    _nearest_places(ys, integer(args[6]), height, integer(args[8]))
+    _nearest_places(xs, integer(args[7]), width, integer(args[9]))
+    for y in range(rows):
+        line = before[ys[y]]
+        for x in range(columns):
+            after[y, x] = line[xs[x]]

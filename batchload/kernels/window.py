@@ -70,8 +70,12 @@ class Span:
 
     def extent(self) -> tuple[Size, Size]:
         """The first source entry that it shows, and the one after the last."""
-        last = self.start + self.step * (self.size - 1)
-        return _least(self.start, last), _most(self.start, last) + 1
+        return self.behind(0, self.size)
+
+    def behind(self, first: Size, stop: Size) -> tuple[Size, Size]:
+        """`extent`, for that range of its entries."""
+        ends = self.start + self.step * first, self.start + self.step * (stop - 1)
+        return _least(*ends), _most(*ends) + 1
 
     def narrow(self) -> tuple[Size, Size]:
         """Read from a source of only the entries shown, one at least. Returns their range."""

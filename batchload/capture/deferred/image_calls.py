@@ -39,7 +39,7 @@ def change_for(name: str, given: ArrayType, mode: str, args: Any, kwargs: Any) -
 
 def blank_result(name: str, function: Any, image: Any, core: Any) -> Any:
     """An image of one pixel, with the palette and the info that the call's result has."""
-    pixel = image._new(core.copy())
+    pixel = image._new(core)
     return function(pixel) if name == "ImageOps.expand" else pixel
 
 

@@ -33,12 +33,12 @@ _OWNERS = {"Image": Image.Image, "ImageOps": ImageOps}
 
 
 class _Pending:
-    """An image's pixels, which are not computed yet. `pixel` has its mode and its palette."""
+    """An image's pixels, which are not computed yet. `core` has one, and the mode and palette."""
 
     readonly = False  # which Pillow reads without the property
 
-    def __init__(self, batch: _Batch, expr: Expr, pixel: Image.Image) -> None:
-        self.batch, self.expr, self.pixel = batch, expr, pixel
+    def __init__(self, batch: _Batch, expr: Expr, core: Any) -> None:
+        self.batch, self.expr, self.core = batch, expr, core
         self.has_dependents = False
 
     def values(self) -> np.ndarray:
@@ -59,13 +59,14 @@ class _Batch:
         self._images: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._new_bytes = 0  # of the sources that were made since memory was last freed
 
-    def open(self, image: Any) -> None:
+    def open(self, image: Any) -> _Pending | None:
         """Load it lazily, if it is a file that allows that."""
         if image_files.is_unread(image):
             source = image_files.source_of(image, self.reader, self.has_kernels)
             if source is not None:
                 image_files.load_one_pixel(image)
                 self._hold(image, self._start(image, source))
+        return _pending_of(image)
 
     def record(self, name: str, function: Any, image: Any, args: Any, kwargs: Any) -> Any:
         """The result of the call as a lazy image, or None if Pillow has to make the call."""
@@ -75,7 +76,7 @@ class _Batch:
         pending, size = _pending_of(image), image.height * image.width
         if not size or (pending is None and size < _FEWEST_PIXELS and name != "Image.resize"):
             return None
-        given = _type_of(image)
+        given = pending.expr.type if pending else _type_of(image)
         if (change := image_calls.change_for(name, given, image.mode, args, kwargs)) is None:
             return None
         if pending is None:
@@ -84,8 +85,7 @@ class _Batch:
                 return None
         if not image_calls.agrees(name, function):
             return None
-        self.open(image)
-        if (pending := _pending_of(image)) is None:
+        if (pending := pending or self.open(image)) is None:
             if not pillow.is_heavy(change):
                 return None
             pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(given.shape)
@@ -93,9 +93,9 @@ class _Batch:
         if pending.has_dependents or len(pending.expr.operations) > _LONGEST_CHAIN:
             pending.values()
         pending.has_dependents, expr = True, pending.expr
-        result = image_calls.blank_result(name, function, image, pending.pixel.im)
+        result = image_calls.blank_result(name, function, image, pending.core)
         expr = Expr(expr.source, pillow.joined(expr.operations, change), change.type)
-        self._hold(result, _Pending(self, expr, result._new(result.im)))
+        self._hold(result, _Pending(self, expr, result.im))
         result._size = change.type.shape[1::-1]
         return result
 
@@ -108,8 +108,7 @@ class _Batch:
         if self._new_bytes > _MOST_NEW_BYTES:
             self._free_memory()
         self._new_bytes += source.nbytes
-        pixel = image._new(image.im.crop((0, 0, 1, 1)))
-        return _Pending(self, Expr(source, (), _type_of(image)), pixel)
+        return _Pending(self, Expr(source, (), _type_of(image)), image.im.crop((0, 0, 1, 1)))
 
     def _free_memory(self) -> None:
         """Compute the images that are smaller than their sources, which can then be freed."""
@@ -166,7 +165,7 @@ def _fill(image: Any) -> None:
     with pending.batch.lock:  # the code may hand its images to other threads
         if _pending_of(image) is pending:
             height, width, _ = pending.expr.type.shape
-            real = image._new(pending.pixel.im.crop((0, 0, width, height)))
+            real = image._new(pending.core.crop((0, 0, width, height)))
             real.frombytes(pending.values())
             vars(image)[CORE] = real.im
 

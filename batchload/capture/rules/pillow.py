@@ -78,8 +78,12 @@ def transpose(given: ArrayType, mode: str, method: Any) -> Change:
 def resize(given: ArrayType, mode: str, size: Any, resample: Any = None) -> Change:
     code = op.CUBIC if resample is None else _FILTERS[operator.index(resample)]  # type: ignore[index]
     require(given.shape[0] <= _THINNEST * given.shape[1])
-    require(_size(size) != given.shape[:2])  # for which Pillow calls `copy`
-    return Change.of(given, op.PillowResize(*_size(size), op.NEAREST if mode == "P" else code))
+    height, width = _size(size)
+    require((height, width) != given.shape[:2])  # for which Pillow calls `copy`
+    if mode == "RGB" or (mode == "L" and code != op.NEAREST):
+        return Change.of(given, op.PillowResize(height, width, code))
+    run = op.RunKernel(_kernels().nearest, (0, 0, height, width), work_bytes=4 * (height + width))
+    return Change.of(given, op.Remake(run, given.resized(height, width)))
 
 
 def transform(
@@ -93,8 +97,6 @@ def transform(
     fillcolor: Any = None,
 ) -> Change:
     """For a matrix that turns or shears. Pillow has other arithmetic for one that only scales."""
-    from batchload.kernels import pillow as kernels  # here, since it loads Numba
-
     code = _FILTERS[operator.index(resample)]  # type: ignore[index]
     require(method == Image.Transform.AFFINE and code in (op.NEAREST, op.BILINEAR))
     require(type(data) in (tuple, list) and all(isinstance(it, (int, float)) for it in data))
@@ -103,22 +105,20 @@ def transform(
     require(abs(a) * width + abs(b) * height + abs(c) < _FARTHEST)
     require(abs(d) * width + abs(e) * height + abs(f) < _FARTHEST)
     fill = np.resize(_colour(mode, 0 if fillcolor is None else fillcolor), 4)
-    run = op.RunKernel(kernels.affine, (0, 0, code == op.BILINEAR and mode != "P", *data), fill)
+    run = op.RunKernel(_kernels().affine, (0, 0, code == op.BILINEAR and mode != "P", *data), fill)
     return Change.of(given, op.Remake(run, given.resized(height, width)))
 
 
 def blur(given: ArrayType, mode: str, filter: Any) -> Change:
-    from batchload.kernels import pillow as kernels  # here, since it loads Numba
-
     require(type(filter) is ImageFilter.GaussianBlur and mode != "P")
     require(isinstance(filter.radius, (int, float)) and 0 < filter.radius <= _LARGEST_SIGMA)
-    box = kernels.box_for(filter.radius)
-    work = kernels.blur_work_bytes(*given.shape, box[0])  # type: ignore[call-arg]
-    return Change.of(given, op.RunKernel(kernels.blur, box, work_bytes=work))
+    box = _kernels().box_for(filter.radius)
+    work = _kernels().blur_work_bytes(*given.shape, box[0])
+    return Change.of(given, op.RunKernel(_kernels().blur, box, work_bytes=work))
 
 
 def joined(operations: tuple[Any, ...], change: Change) -> tuple[op.Operation, ...]:
-    """The operations with a change after them. A transform computes only what a crop shows."""
+    """The operations with a change after them. A `Remake` computes only what a crop shows."""
     both = operations + change.operations
     if list(map(type, both[-2:])) != [op.Remake, op.Crop]:
         return both
@@ -133,7 +133,15 @@ def is_heavy(change: Change) -> bool:
     last = change.operations[-1] if change.operations else None
     if type(last) is op.PillowResize:
         return last.interpolation != op.NEAREST
-    return type(last) is op.RunKernel or (type(last) is op.Remake and bool(last.kernel.args[2]))
+    if type(last) is op.Remake:
+        return last.kernel.kernel is _kernels().affine and bool(last.kernel.args[2])  # bilinear
+    return type(last) is op.RunKernel
+
+
+def _kernels() -> Any:
+    from batchload.kernels import pillow  # here, since it loads Numba
+
+    return pillow
 
 
 def _size(size: Any) -> tuple[int, int]:
