@@ -7,8 +7,10 @@ left to the caller, who knows what to say about it. On Windows that is everythin
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import sys
 from typing import Any, Sequence
 
 import numba
@@ -16,11 +18,13 @@ import numpy as np
 from numba.core.types import ExternalFunction, int32, int64, intp, uintp
 
 from batchload.kernels.compiler import helper, without_gil
+from batchload.kernels.driver import call_c
 
 # The allocator hands a block of one size out again and again, with its pages in place.
 _BLOCK_BYTES = 2 << 20
 _RECORD_MAGIC, _RECORD_HEADER_BYTES = 0xCED7230A, 8
 _FLAGS, _SEEK_END = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0), os.SEEK_END
+_WORKING_FOLDER, _BASIC_STATUS, _STATUS_WORDS = -100, 0x7FF, 32  # for Linux's statx
 _WHOLE = np.empty((0, 2), np.int64)
 
 _open: Any = ExternalFunction("open", int32(uintp, int32))
@@ -31,10 +35,25 @@ _close: Any = ExternalFunction("close", int32(int32))
 
 def files(paths: Sequence[Any], parts: np.ndarray = _WHOLE) -> list[memoryview | None]:
     """Whole, or for each the part that a row of an offset and a size names."""
+    names, starts = _names(paths)
+    places = starts + names.ctypes.data
+    return _read_all(-1, places, parts) if len(places) == len(paths) else [None] * len(paths)
+
+
+def statuses(paths: Sequence[Any]) -> np.ndarray:
+    """For each file its inode, size, mtime and ctime in nanoseconds; or zeros."""
+    (names, starts), found = _names(paths), np.zeros((len(paths), 4), np.int64)
+    if _statx() and len(starts) == len(paths):
+        status = np.empty(_STATUS_WORDS, np.int64)
+        _compiled_statuses()(_statx(), starts + names.ctypes.data, status, found)
+    return found
+
+
+def _names(paths: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """As C strings, and where each starts. A path that holds a zero adds a start."""
     texts = [path if type(path) is str else os.fsdecode(path) for path in paths]
     names = np.frombuffer(os.fsencode("\0".join(["", *texts, ""])), np.uint8)
-    places = np.flatnonzero(names == 0)[:-1] + (names.ctypes.data + 1)
-    return _read_all(-1, places, parts) if len(places) == len(paths) else [None] * len(paths)
+    return names, np.flatnonzero(names == 0)[:-1] + 1
 
 
 def records(descriptor: int, offsets: Sequence[int]) -> list[memoryview | None]:
@@ -95,3 +114,23 @@ def _read(
 @functools.lru_cache(maxsize=None)
 def _compiled() -> Any:
     return without_gil(_read, int64, int64[::1], int64[:, ::1], numba.uint8[::1], int64[::1])
+
+
+@functools.lru_cache(maxsize=None)
+def _statx() -> int | None:
+    """Its address. Unlike that of `stat`, its result has one layout on all processors."""
+    function = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
+    return ctypes.cast(function, ctypes.c_void_p).value if function else None
+
+
+def _statuses(statx: int, paths: np.ndarray, status: np.ndarray, found: np.ndarray) -> None:
+    for item, path in enumerate(paths):
+        if call_c(statx, (_WORKING_FOLDER, path, 0, _BASIC_STATUS, status.ctypes.data)) == 0:
+            found[item, 0], found[item, 1] = status[4], status[5]
+            found[item, 2] = status[14] * 10**9 + status[15]
+            found[item, 3] = status[12] * 10**9 + status[13]
+
+
+@functools.lru_cache(maxsize=None)
+def _compiled_statuses() -> Any:
+    return without_gil(_statuses, int64, int64[::1], int64[::1], int64[:, ::1])

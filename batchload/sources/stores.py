@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import os
 import time
@@ -19,6 +20,7 @@ from batchload.kernels import reading
 StoredImage = Tuple[Union[bytes, memoryview], Any]  # an encoded image, and its label
 
 _TICK = 0.02  # seconds; a file system's clock moves on within that
+_MIXING = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F, 1], np.int64)
 
 
 @stored
@@ -72,7 +74,7 @@ class RecordStore(Store):
             return super().fetch_many(indices)
 
     def stamps(self, indices: Sequence[int]) -> np.ndarray:
-        return np.full(len(indices), _stamp(self._file.descriptor), np.int64)
+        return _stamps([self._file.descriptor]).repeat(len(indices))
 
     def origin(self, index: int) -> str:
         return f"record {index} of {self._file.path}, at byte {self.entries[index]}"
@@ -103,7 +105,8 @@ class FileStore(Store):
         return [None if data is None else (data, item[1]) for data, item in zip(files, items)]
 
     def stamps(self, indices: Sequence[int]) -> np.ndarray:
-        return np.array([_stamp(self.entries[index][0]) for index in indices], np.int64)
+        paths = [self.entries[index][0] for index in indices]
+        return _stamps(paths, reading.statuses(paths))
 
     def origin(self, index: int) -> str:
         return os.fspath(self.entries[index][0])
@@ -202,7 +205,8 @@ class TarStore(Store):
 
     def stamps(self, indices: Sequence[int]) -> np.ndarray:
         shards, places = np.unique(self.entries[list(indices), 0], return_inverse=True)
-        return np.array([_stamp(self._paths[shard]) for shard in shards], np.int64)[places]
+        paths = [self._paths[shard] for shard in shards]
+        return _stamps(paths, reading.statuses(paths))[places]
 
     def origin(self, index: int) -> str:
         shard, offset = self.entries[index, :2].tolist()
@@ -210,12 +214,13 @@ class TarStore(Store):
         return f"{tar.name_at(path, offset)!r} in {path}, at byte {offset}"
 
 
-def _stamp(file: Any) -> int:
-    """0 for a file that is gone."""
-    try:
-        status = os.stat(file)
-    except OSError:
-        return 0
-    if 0 <= time.time() - status.st_ctime < _TICK:  # or the next write could get the same time
-        time.sleep(_TICK)
-    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))
+def _stamps(files: Sequence[Any], statuses: np.ndarray | None = None) -> np.ndarray:
+    """For paths or descriptors, with what `reading.statuses` has found. 0 for a deleted file."""
+    found = np.zeros((len(files), 4), np.int64) if statuses is None else statuses
+    for row in np.flatnonzero(found[:, 3] == 0).tolist():
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(files[row])
+            found[row] = hash(status.st_ino), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if (abs(time.time() - found[:, 3] / 1e9) < _TICK).any():
+        time.sleep(_TICK)  # or the next write could get the same time
+    return found @ _MIXING

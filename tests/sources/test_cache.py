@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -8,6 +9,7 @@ from batchload import DataLoader, datasets
 from batchload import transforms as T
 from batchload.formats import batch_decoding
 from batchload.formats.decoding import Encoded
+from batchload.kernels import reading
 from tests.formats.files import encoded, jpegs, picture, write_folder, write_records
 from tests.helpers import assert_same, epochs
 
@@ -152,3 +154,11 @@ def test_a_changed_record_is_read_again(tmp_path):
     ((after, labels),) = loader
     assert_same(after, before[::-1])
     assert labels.asnumpy().tolist() == [5, 6]
+
+
+@pytest.mark.skipif(not reading._statx(), reason="it needs Linux's statx")
+def test_the_quick_status_is_the_systems(small):
+    path = small.items[0][0]
+    status = os.stat(path)
+    expected = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    assert reading.statuses([path + "?", path]).tolist() == [[0] * 4, expected]

@@ -89,8 +89,9 @@ def source_of(image: Any, reader: PhotoReader, has_kernels: bool) -> Encoded | n
 
 def load_one_pixel(image: Any) -> None:
     """Have Pillow do all that loading does, such as closing the file, but decode nothing."""
-    offset, image.im = image.tile[0][2], Image.new(image.mode, (1, 1), None).im
-    image.tile = [("raw", (0, 0, 1, 1), offset, (image.mode, 0, 1))]
+    if CORE == "_im":  # older versions insist on allocating all of it
+        image.im = Image.new(image.mode, (1, 1), None).im
+    image.tile = [("raw", (0, 0, 1, 1), image.tile[0][2], (image.mode, 0, 1))]
     image.load()
 
 
