@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
+import os
 from typing import Any, Callable
 
 import numpy as np
@@ -77,9 +79,18 @@ def check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None = None) -
         raise TypeError(f"check takes the dataset of a loader, not a {type(dataset).__name__}")
     if not len(dataset):
         raise ValueError("check needs a dataset with at least one sample")
-    # MXNet's generator cannot be saved and put back, but every thread has one of its own.
-    with concurrent.futures.ThreadPoolExecutor(1, initializer=Modes.current().adopt) as thread:
-        return thread.submit(_check, dataset, batchify_fn).result()
+    thread = _thread(os.getpid())
+    thread.submit(Modes.current().adopt)
+    return thread.submit(_check, dataset, batchify_fn).result()
+
+
+@functools.lru_cache(maxsize=None)
+def _thread(process: int) -> concurrent.futures.Executor:
+    """MXNet's generator cannot be saved and put back, but every thread has one of its own.
+
+    One thread serves all checks, since MXNet never frees that generator.
+    """
+    return concurrent.futures.ThreadPoolExecutor(1, "batchload check")
 
 
 def _check(dataset: Any, batchify_fn: Callable[[list[Any]], Any] | None) -> str:

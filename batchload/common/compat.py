@@ -28,7 +28,7 @@ PACKAGES = {
 MODULES = {"batchload.transforms.base": {"Unfit": "InputError"}}
 # By stored name: the attributes that old pickles lack, with the values that keep their behaviour.
 ADDED_ATTRIBUTES: dict[str | None, dict[str, Any]] = {
-    "Cursor": {"history": None},
+    "Cursor": {"history": None, "checksums": None},
     "DataLoader": {
         "_DataLoader__seek_index": 10**9,
         "_DataLoader__unexplained": 0,

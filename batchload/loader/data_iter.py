@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import types
 from typing import Any, Iterator, Protocol
 
 import numpy as np
@@ -11,6 +13,7 @@ from mxnet import io, nd
 from batchload.bridge import arrays
 from batchload.common.stored import stored
 from batchload.loader.stats import Stats
+from batchload.sampling.schedule import HeldState
 from batchload.stock.gluon_data import Batching
 
 _LARGEST_EXACT = 2**24  # in float32
@@ -24,7 +27,7 @@ class Loader(Protocol):
 
     def state_dict(self) -> dict[str, Any]: ...
 
-    def _hold_state(self, state: dict[str, Any] | None) -> dict[str, Any] | None: ...
+    def _hold_state(self, state: HeldState | None) -> HeldState | None: ...
 
 
 @stored
@@ -54,7 +57,7 @@ class LoaderIter(io.DataIter):
         self._batches: Iterator[Any] | None = None
         self._current: Any = None
         # A batch that was loaded for its shapes, and the loader's state just before.
-        self._peeked: tuple[io.DataBatch, dict[str, Any]] | None = None
+        self._peeked: tuple[io.DataBatch, HeldState] | None = None
 
     @property
     def provide_data(self) -> list[io.DataDesc]:
@@ -76,16 +79,16 @@ class LoaderIter(io.DataIter):
 
     def iter_next(self) -> bool:
         peeked, self._peeked = self._peeked, None
-        held, is_ahead = self._loader._hold_state(None), _is_called_by_fit()
+        held, fetcher = self._loader._hold_state(None), _fetcher_ahead()
         if peeked is not None and peeked[1] is held:
-            self._current, before = peeked
+            self._current, before = peeked[0], peeked[1]()
         else:
             if peeked is not None:  # `set_epoch` or `load_state_dict` has moved the loader since
                 self._batches = None
-            before = self._loader.state_dict() if is_ahead else {}
+            before = self._loader.state_dict() if fetcher else None
             self._current = self._load()
-        if is_ahead and self._current is not None:
-            self._loader._hold_state(before)
+        if fetcher and self._current is not None:
+            self._loader._hold_state(functools.partial(_state_while_ahead, fetcher, before))
         return self._current is not None
 
     def getdata(self) -> list[Any]:
@@ -99,7 +102,7 @@ class LoaderIter(io.DataIter):
 
     def _described(self) -> list[io.DataDesc]:
         if self._descriptions is None:
-            self._batches, before = None, self._loader.state_dict()
+            self._batches, before = None, self._loader.state_dict().copy
             if (batch := self._load()) is not None:
                 self._peeked = batch, before
                 self._loader._hold_state(before)
@@ -146,14 +149,24 @@ class LoaderIter(io.DataIter):
         return fields
 
 
-def _is_called_by_fit() -> bool:
-    """`fit` fetches the next batch before it calls its callbacks. `score` does not."""
+def _fetcher_ahead() -> types.FrameType | None:
+    """The caller that fetches batches before it needs them: `fit`, or a `PrefetchingIter`."""
     frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith(_MODULE_PACKAGES):
-            return frame.f_code.co_name == "fit"
+    while frame and not frame.f_globals.get("__name__", "").startswith(_MODULE_PACKAGES):
+        if frame.f_code.co_name == "prefetch_func":
+            return frame
         frame = frame.f_back
-    return False
+    return frame if frame and frame.f_code.co_name == "fit" else None  # and not `score`
+
+
+def _state_while_ahead(fetcher: types.FrameType, before: Any) -> dict[str, Any] | None:
+    if fetcher.f_code.co_name != "fit":
+        raise RuntimeError(
+            "a PrefetchingIter has fetched batches that were not trained on, so this state would "
+            "skip them; leave it out, and give the loader num_workers to prefetch"
+        )
+    # A `ResizeIter` ends the epoch without asking us, and then `fit` has used all that it fetched.
+    return None if fetcher.f_locals.get("end_of_batch") else before
 
 
 def _names(argument: str, value: Any) -> list[str]:

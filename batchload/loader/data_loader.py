@@ -23,7 +23,7 @@ from batchload.loader.stats import Stats
 from batchload.planning.explain import Explanation
 from batchload.planning.planner import Plan, plan_for
 from batchload.sampling.order import batch_count
-from batchload.sampling.schedule import Schedule
+from batchload.sampling.schedule import HeldState, Schedule
 from batchload.steps.batch import SampleError
 from batchload.stock import gluon_data
 from batchload.stock.gluon_data import Batching
@@ -325,8 +325,8 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         """The same for `_batch_sampler`."""
         return self._batch_sampler
 
-    def _hold_state(self, state: dict[str, Any] | None) -> dict[str, Any] | None:
-        """Have `state_dict` give `state` until the loader is moved. Returns the one held so far."""
+    def _hold_state(self, state: HeldState | None) -> HeldState | None:
+        """Have `state_dict` ask `state` until the loader is moved. Returns the one held so far."""
         held, self.__schedule.held = self.__schedule.held, state
         return held
 

@@ -22,4 +22,6 @@ class Cursor:
     carried: list[Any] | None = None  # what rolled over from the epoch before
     numpy_state: dict[str, Any] | None = None  # before an unseeded shuffle
     head: list[int] | None = None  # checksums of what a user's sampler gave first
+    # By position, from this one on: a checksum of all that such a sampler gave before it.
+    checksums: dict[int, int] | None = None
     history: dict[str, Any] | None = None  # of a user's sampler: see `History.summary`

@@ -1,4 +1,4 @@
-"""Bring back a sampler that shuffles its own lists in place.
+"""Bring back a sampler that shuffles its own lists, in place or into new ones.
 
 Its order depends on every earlier pass. A state therefore lists those passes, and they are run
 again, unless the sampler's lists already stand as they did.
@@ -7,10 +7,11 @@ again, unless the sampler's lists already stand as they did.
 from __future__ import annotations
 
 import copy
+import itertools
 import numbers
 import random
 import zlib
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Tuple
 
 import numpy as np
 
@@ -20,9 +21,12 @@ from batchload.sampling.sampler_rng import Seeded
 from batchload.sampling.streams import Pulled
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
-_DEPTH = 6
+_LISTS = (list, np.ndarray)
+_DEPTH = 5
 _MARKED_LISTS = 256
 _MARKED_ENTRIES = 16
+
+_Path = Tuple[Any, ...]  # the attributes and keys that lead from the sampler to one of its parts
 
 
 @stored
@@ -30,8 +34,8 @@ class History:
     """The passes that one loader has made over its sampler."""
 
     def __init__(self, sampler: Any) -> None:
-        self._lists = list(_lists_in(getattr(sampler, "__dict__", {}), _DEPTH, set()))
-        self._originals = [held.copy() for held in self._lists]
+        self._sampler = sampler
+        self._originals = {path: held.copy() for path, held in self._lists()}
         self._first_mark = self._mark()
         # Each is a run of "count" epochs from "epoch" on, in which "entries" were asked for.
         self._passes: list[dict[str, int]] = []
@@ -41,7 +45,7 @@ class History:
         record = {"epoch": epoch, "count": 1, "entries": 0}
 
         def note(entries: int) -> None:
-            if not record["entries"] and self._lists:
+            if not record["entries"] and self._originals:
                 self._passes.append(record)
             record["entries"] = entries
 
@@ -61,23 +65,24 @@ class History:
                 runs.append(dict(record))
         return {"mark": mark, "passes": runs}
 
-    def restore(self, summary: dict[str, Any], sampler: Any, seed: int) -> None:
+    def restore(self, summary: dict[str, Any], seed: int) -> None:
         self._passes = copy.deepcopy(summary["passes"])
         if self._mark() == summary["mark"]:
             return
-        attributes = getattr(sampler, "__dict__", {})
-        before = {
-            name: copy.deepcopy(value) if type(value) in _GENERATORS else value
-            for name, value in attributes.items()
-        }
+        samplers = [it for _, it in _parts(self._sampler) if hasattr(it, "__dict__")]
+        before = [
+            {name: copy.deepcopy(it) if type(it) in _GENERATORS else it for name, it in items}
+            for items in (vars(sampler).items() for sampler in samplers)
+        ]
         self.rewind()
         for run in summary["passes"]:
             for epoch in range(run["epoch"], run["epoch"] + run["count"]):
-                stream = Pulled(sampler, Seeded(keys.seeded_key(seed, epoch)), kept=0)
+                stream = Pulled(self._sampler, Seeded(keys.seeded_key(seed, epoch)), kept=0)
                 stream.reach(run["entries"], run["entries"])
         if self._mark() != summary["mark"]:
             # It goes by a counter or a generator of its own, which the user has restored.
-            attributes.update(before)
+            for sampler, attributes in zip(samplers, before):
+                vars(sampler).update(attributes)
             self.rewind()
 
     def start_over(self) -> None:
@@ -88,38 +93,50 @@ class History:
         """Undo the shuffles. A list that now has other entries is the user's change, and stays."""
         if self._mark() == self._first_mark:
             return
-        for held, original in zip(self._lists, self._originals):
-            if isinstance(held, list):
-                is_shuffled = sorted(map(id, held)) == sorted(map(id, original))
-            else:
-                is_shuffled = np.array_equal(np.sort(held, None), np.sort(original, None))
-            if is_shuffled:
+        for (
+            path,
+            held,
+        ) in self._lists():  # an outer list is put back before its inner ones are found
+            original = self._originals.get(path)
+            if original is not None and _sorted(held) == _sorted(original):
                 held[:] = original
+
+    def _lists(self) -> Iterator[tuple[_Path, Any]]:
+        return ((path, it) for path, it in _parts(self._sampler) if path and isinstance(it, _LISTS))
 
     def _mark(self) -> int:
         """A checksum of how the lists begin, which any shuffle changes."""
-        return zlib.crc32(ascii([_start(held) for held in self._lists[:_MARKED_LISTS]]).encode())
+        lists = (held for path, held in self._lists() if path in self._originals)
+        starts = list(map(_start, itertools.islice(lists, _MARKED_LISTS)))
+        return zlib.crc32(ascii(starts).encode())
 
 
-def _lists_in(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
-    """The lists and arrays that may hold indices. Datasets are not entered."""
-    if not depth or id(value) in seen:
-        return
-    seen.add(id(value))
+def _parts(value: Any, path: _Path = ()) -> Iterator[tuple[_Path, Any]]:
+    """The samplers in a sampler, and their lists and arrays of indices. Datasets are left out."""
     parts: Any = ()
     if type(value) is np.ndarray:
-        if value.dtype.kind in "iu" and value.ndim in (1, 2) and value.flags.writeable:
-            yield value
-    elif isinstance(value, (list, tuple)):
-        if isinstance(value, list) and value and _start(value[0]) is not None:
-            yield value
-        parts = value if value and isinstance(value[0], (list, np.ndarray)) else ()
+        if path and value.dtype.kind in "iu" and value.ndim in (1, 2) and value.flags.writeable:
+            yield path, value
+    elif isinstance(value, (list, tuple)) and value and path:
+        if isinstance(value, list) and _start(value[0]) is not None:
+            yield path, value
+        parts = enumerate(value) if isinstance(value[0], _LISTS) else ()
     elif isinstance(value, dict):
-        parts = value.values()
-    elif hasattr(type(value), "__iter__") and not hasattr(type(value), "__getitem__"):
-        parts = getattr(value, "__dict__", {}).values()  # an inner sampler
-    for part in parts:
-        yield from _lists_in(part, depth - 1, seen)
+        parts = value.items()
+    elif hasattr(value, "__dict__") and (not path or _is_sampler(type(value))):
+        yield path, value
+        parts = vars(value).items()
+    for key, part in parts if len(path) < _DEPTH else ():
+        yield from _parts(part, (*path, key))
+
+
+def _is_sampler(cls: type) -> bool:
+    return hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__")
+
+
+def _sorted(entries: Any) -> list[str]:
+    """Equal for a list and for an array that a shuffle has made of it."""
+    return sorted(map(str, entries.tolist() if isinstance(entries, np.ndarray) else entries))
 
 
 def _start(value: Any, count: int = _MARKED_ENTRIES) -> Any:

@@ -27,6 +27,12 @@ LAST_BATCH = ("keep", "discard", "rollover")
 
 _HEAD = 8
 _MOST_SUBSTITUTES = 100
+_OTHER_ORDER = (
+    "the sampler gives another order than when the state was saved, so this epoch would repeat "
+    "some samples and miss others. Restore the sampler to where it stood when the epoch began, or "
+    "call set_epoch to start the epoch again. A sampler resumes by itself if it draws from "
+    "np.random or random, and the run had seed="
+)
 
 
 @stored
@@ -147,6 +153,7 @@ class EpochOrder:
             batching.carried = []
         stream, window = self._stream(batching), batching.batch_size * size
         first, is_plain = cursor.position - len(carried), type(stream) is WholeOrder
+        self._check_delivered(first)
         for start in itertools.count(first, window):
             stop, number = start + window, (start + len(carried)) // window
             if start >= 0 and stop <= stream.known_length:  # as nearly every batch is
@@ -172,11 +179,13 @@ class EpochOrder:
             if end <= start or not positions:
                 return
             indices = _read(stream, positions, carried, end)
+            self._note_checksum(end, end + len(carried))
             yield Task(indices, positions, cursor.key, end + len(carried), number)
 
     def _dealt_batches(self) -> Iterator[Task]:
         rank, size, is_even = self._shard
         stream, first = self._pull(self._batch_sampler, _Numbering()), self.cursor.position
+        self._check_delivered(first)
         for start in itertools.count(first, size):
             end = stream.reach(start, start + size)
             if start == first:
@@ -185,6 +194,7 @@ class EpochOrder:
                 return
             entry: Any = _read(stream, range(start + rank, start + rank + 1), [], end)[0]
             indices, at = entry
+            self._note_checksum(end, end)
             yield Task(indices, range(at, at + len(indices)), self.cursor.key, end, start // size)
 
     def _stream(self, batching: Batching) -> WholeOrder:
@@ -206,18 +216,28 @@ class EpochOrder:
         self._pulled = Pulled(sampler, self._rng, kept, convert, self._note)
         return self._pulled
 
+    def _note_checksum(self, count: int, position: int) -> None:
+        """For a state that is saved at `position`, where `count` of the sampler's are delivered."""
+        cursor, pulled = self.cursor, self._pulled
+        if pulled is not None and pulled.count == count:
+            ahead = {at: it for at, it in (cursor.checksums or {}).items() if at >= cursor.position}
+            cursor.checksums = {**ahead, position: pulled.checksum}
+
+    def _check_delivered(self, count: int) -> None:
+        """On a resume, the sampler must repeat the `count` entries that were delivered."""
+        saved = (self.cursor.checksums or {}).get(self.cursor.position)
+        if saved is not None and self._pulled is not None:
+            self._pulled.reach(count, count)
+            if self._pulled.checksum != saved:
+                raise ValueError(_OTHER_ORDER)
+
     def _check_head(self, head: list[Any]) -> None:
-        """Notice a sampler whose order a saved state cannot bring back."""
+        """The same for its first entries, which is all that some states have."""
         marks, saved = [_mark(entry) for entry in head[:_HEAD]], self.cursor.head
         if saved is None or not self.cursor.position:
             self.cursor.head = marks
         elif marks[: len(saved)] != saved[: len(marks)]:
-            raise ValueError(
-                "the sampler gives another order than when the state was saved, so this epoch "
-                "would repeat some samples and miss others. Restore the sampler to where it stood "
-                "when the epoch began, or call set_epoch to start the epoch again. A sampler "
-                "resumes by itself if it draws from np.random or random, and the run had seed="
-            )
+            raise ValueError(_OTHER_ORDER)
 
 
 class _Numbering:

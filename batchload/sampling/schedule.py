@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, Callable, Optional
 
 from batchload.common.stored import stored
 from batchload.sampling import state
@@ -12,6 +13,9 @@ from batchload.sampling.cursor import Cursor
 from batchload.sampling.history import History
 from batchload.sampling.order import EpochOrder, Shard
 from batchload.stock.gluon_data import Batching
+
+# Gives the state before the latest batch, for as long as that has been fetched but not used.
+HeldState = Callable[[], Optional["dict[str, Any]"]]
 
 
 @stored
@@ -25,8 +29,7 @@ class Schedule:
         self._current = self._upcoming  # what a saved state describes
         self._batching: Batching | None = None
         self._history: History | None = None  # from the first pass on
-        # The state before the latest batch, while that has been fetched but not used.
-        self.held: dict[str, Any] | None = None
+        self.held: HeldState | None = None
 
     @property
     def next_epoch(self) -> int:
@@ -36,6 +39,7 @@ class Schedule:
         """One that goes on from here by itself, with the same sampler."""
         twin = copy.copy(self)
         twin._current, twin._upcoming = copy.deepcopy((self._current, self._upcoming))
+        twin.held = self.held and functools.partial(copy.copy, self.held())
         return twin
 
     def begin(self, batch_sampler: Any) -> EpochOrder:
@@ -49,7 +53,7 @@ class Schedule:
         if cursor.history is None:
             cursor.history = self._summary()
         elif cursor.history and self.seed is not None:  # it was loaded
-            history.restore(cursor.history, sampler, self.seed)
+            history.restore(cursor.history, self.seed)
         elif not cursor.epoch:
             history.start_over()
         return order
@@ -80,8 +84,8 @@ class Schedule:
         self._current = self._upcoming
 
     def save(self, batch_sampler: Any, dataset_length: int | None) -> dict[str, Any]:
-        if self.held is not None:
-            return copy.deepcopy(self.held)
+        if held := self.held and self.held():
+            return copy.deepcopy(held)
         cursor, batching = self._current, Batching.of(batch_sampler)
         if cursor.history is None:
             cursor = dataclasses.replace(cursor, history=self._summary())

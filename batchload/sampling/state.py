@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _CHECKED = (
     "format_version dataset_length order seed epoch position errors carried key numpy_state head"
 ).split()
+_ORDER = "sampler_checksum"  # only within an epoch of a sampler of the user's
 _HISTORY = "sampler_history"  # only where the sampler shuffles its own lists
 
 
@@ -47,6 +48,8 @@ def encode(cursor: Cursor, setting: Setting) -> dict[str, Any]:
         "numpy_state": _as_text(cursor.numpy_state) if is_drawn else None,
         "head": None if cursor.head is None else list(cursor.head),
     }
+    if cursor.checksums and cursor.position in cursor.checksums:
+        state[_ORDER] = cursor.checksums[cursor.position]
     if cursor.history:
         state[_HISTORY] = copy.deepcopy(cursor.history)
     return {**state, "checksum": _checksum(state)}
@@ -86,13 +89,14 @@ def decode(state: Any, own: Setting) -> tuple[Cursor, int | None]:
         carried=[_index_from_json(index) for index in state["carried"]],
         numpy_state=_from_text(state["numpy_state"]),
         head=None if state["head"] is None else list(state["head"]),
+        checksums={state["position"]: state[_ORDER]} if _ORDER in state else None,
         history=copy.deepcopy(state.get(_HISTORY, {})),
     )
     return cursor, seed
 
 
 def _checksum(state: Mapping[str, Any]) -> str:
-    names = _CHECKED + [_HISTORY] * (_HISTORY in state)
+    names = _CHECKED + [name for name in (_HISTORY, _ORDER) if name in state]
     text = json.dumps([state[name] for name in names], sort_keys=True, default=repr)
     return f"{zlib.crc32(text.encode()):08x}"
 

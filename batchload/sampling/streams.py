@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import array
+import contextlib
 import itertools
+import zlib
 from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
@@ -69,6 +72,7 @@ class Pulled(WholeOrder):
     ) -> None:
         self.head: list[Any] = []
         self.known_length = 0
+        self.count = self.checksum = 0  # of all entries so far
         self._sampler = sampler
         self._rng = rng
         self._kept = kept
@@ -79,7 +83,7 @@ class Pulled(WholeOrder):
         self._start = 0
 
     def reach(self, start: int, stop: int) -> int:
-        while (end := self._start + len(self._window)) < stop or self._iterator is None:
+        while (end := self.count) < stop or self._iterator is None:
             dropped = min(max(start - self._start, 0), len(self._window))
             del self._window[:dropped]
             self._start += dropped
@@ -87,12 +91,13 @@ class Pulled(WholeOrder):
             pulled = self._pull(end, count)
             if self._note is not None:
                 self._note(end + min(count, len(pulled) + 1))
+            self.count, self.checksum = end + len(pulled), _checksum(pulled, self.checksum)
             self._window += pulled
             self.head += pulled[: self._kept - len(self.head)]
             if len(pulled) < count:
                 self._iterator = iter(())
                 break
-        return min(stop, self._start + len(self._window))
+        return min(stop, self.count)
 
     def at(self, positions: range) -> Indices:
         window, start = self._window, self._start
@@ -109,3 +114,20 @@ class Pulled(WholeOrder):
             self._iterator = iter(self._sampler)
         entries = itertools.islice(self._iterator, count)
         return list(entries if self._convert is None else map(self._convert, entries))
+
+
+def _checksum(entries: Any, total: int) -> int:
+    """The same in every process, however the entries are grouped. Unknown objects do not count."""
+    try:
+        return zlib.crc32(array.array("q", entries), total)
+    except (TypeError, OverflowError):
+        pass
+    for entry in entries:
+        if type(entry) in (list, tuple):
+            total = _checksum(entry, total)
+        elif isinstance(entry, str):
+            total = zlib.crc32(ascii(str(entry)).encode(), total)
+        else:
+            with contextlib.suppress(TypeError, OverflowError):
+                total = zlib.crc32(array.array("q", [entry]), total)
+    return total

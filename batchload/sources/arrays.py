@@ -6,10 +6,10 @@ import ctypes
 import functools
 import numbers
 import operator
-import zlib
 from typing import Any, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
+from isal import isal_zlib
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
@@ -221,5 +221,5 @@ def _checksum_of(leaf: Any) -> int:
     pieces: Any = np.nditer(values, flags, buffersize=_PIECE)
     total = 0
     for piece in pieces:
-        total = zlib.crc32(piece.tobytes(), total)
+        total = isal_zlib.crc32(piece.tobytes(), total)
     return hash((values.shape, values.dtype, total))

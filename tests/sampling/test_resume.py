@@ -225,6 +225,20 @@ def test_a_sampler_with_a_generator_of_its_own_is_refused():
         read(resumed(build(1), saved(loader)))
 
 
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_an_order_that_differs_only_after_its_start_is_refused(is_batched):
+    def build(order):
+        pairs = [order[at : at + 2] for at in range(0, 40, 2)]
+        options = {"batch_sampler": pairs} if is_batched else {"sampler": order, "batch_size": 2}
+        return batchload.DataLoader(stamped(40), num_workers=2, **options)
+
+    loader = build([*range(40)])
+    read(loader, 12)
+    assert len(read(resumed(build([*range(40)]), saved(loader)))) == 8
+    with pytest.raises(ValueError, match="another order"):
+        read(resumed(build([*range(22), *range(39, 21, -1)]), saved(loader)))
+
+
 class InPlace:
     """Shuffles its buckets and its batches where they are, as GluonNLP's bucket sampler does."""
 
@@ -240,11 +254,23 @@ class InPlace:
             yield self.buckets[bucket][start : start + 3]
 
 
+class Rebinding:
+    """Makes each epoch's order out of the last one, as a new array."""
+
+    def __init__(self, kind):
+        self.order = kind(range(12))
+
+    def __iter__(self):
+        self.order = np.random.permutation(self.order)
+        return iter(self.order.reshape(4, 3))
+
+
+@pytest.mark.parametrize("sampler", [InPlace, Rebinding])
 @pytest.mark.parametrize("kind", [list, np.array])
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "auto_reload": True}])
-def test_a_sampler_that_shuffles_in_place_resumes_in_any_epoch(kind, options):
+def test_a_sampler_that_shuffles_its_own_lists_resumes_in_any_epoch(sampler, kind, options):
     def build():
-        return batchload.DataLoader(stamped(12), batch_sampler=InPlace(kind), seed=0, **options)
+        return batchload.DataLoader(stamped(12), batch_sampler=sampler(kind), seed=0, **options)
 
     loader = build()
     batches, states = run_with_states(loader, 3)
@@ -298,22 +324,47 @@ def test_a_sampler_that_the_user_has_restored_is_not_moved_on(restored):
     assert [read(other), read(other)] == [read(loader), read(loader)]
 
 
-def test_no_batch_is_skipped_under_module_fit():
-    def build():
-        rows = np.arange(12, dtype=np.float32)[:, None]
-        return batchload.DataLoader(gluon.data.ArrayDataset(rows, np.zeros(12)), 4)
+def numbered():
+    rows = np.arange(12, dtype=np.float32)[:, None]
+    return batchload.DataLoader(gluon.data.ArrayDataset(rows, np.zeros(12)), 4)
 
-    loader, states = build(), []
+
+def fit(batches, callback):
+    scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+    module.fit(batches, num_epoch=2, batch_end_callback=callback)
+
+
+def first_number(state):
+    return next(iter(resumed(numbered(), state)))[0].asnumpy()[0, 0]
+
+
+def test_no_batch_is_repeated_under_a_resize_iter():
+    loader, states = numbered(), []
+    batches = mx.io.ResizeIter(loader.as_data_iter(), 2, reset_internal=False)
+    fit(batches, lambda _: states.append(saved(loader)))
+    states += [saved(loader), saved(copy.copy(loader))]
+    positions = [(state["epoch"], state["position"]) for state in states]
+    assert positions == [(0, 4), (0, 8), (1, 0), (1, 4), (1, 4), (1, 4)]
+
+
+def test_a_state_is_refused_under_a_prefetching_iter():
+    loader = numbered()
+    batches = mx.io.PrefetchingIter(loader.as_data_iter())
+    batches.data_ready[0].wait()
+    with pytest.raises(RuntimeError, match="PrefetchingIter"):
+        saved(loader)
+
+
+def test_no_batch_is_skipped_under_module_fit():
+    loader, states = numbered(), []
     batches = loader.as_data_iter()
     assert batches.provide_data[0].shape == (4, 1)
     states.append(saved(loader))
-    scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2)
-    module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
-    module.fit(batches, num_epoch=2, batch_end_callback=lambda _: states.append(saved(loader)))
+    fit(batches, lambda _: states.append(saved(loader)))
     batches.next()  # a loop of one's own has used what it has fetched
     states.append(saved(loader))
-    starts = [next(iter(resumed(build(), state)))[0].asnumpy()[0, 0] for state in states]
-    assert starts == [0, 4, 8, 0, 4, 8, 0, 4]
+    assert list(map(first_number, states)) == [0, 4, 8, 0, 4, 8, 0, 4]
     assert [state["epoch"] for state in states] == [0, 0, 0, 1, 1, 1, 2, 2]
 
 
