@@ -28,6 +28,7 @@ SUITES = (
     "antialias",
     "recipes",
     "workers",
+    "spawned",
     "profiling",
     "scale",
     "drop_in",

@@ -1,11 +1,12 @@
 """A CIFAR script as users write it, with MXNet imported at the top, which measures its own start.
 
-`python -m benchmarks.cifar_script LOADER CODE WORKERS` prints the seconds to the first batch, and
-the private bytes of this process and of all its workers.
+`python -m benchmarks.cifar_script LOADER CODE WORKERS` prints the seconds to the first batch, the
+images per second after that, and the private bytes of this process and of all its workers.
 """
 
 from __future__ import annotations
 
+import itertools
 import sys
 import time
 
@@ -15,6 +16,9 @@ from mxnet.gluon.data.vision import transforms
 
 import batchload
 from benchmarks import worker_loads
+from benchmarks.timing import wait_for
+
+TIMED_BATCHES = 100
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -38,7 +42,10 @@ def main(name: str, code: str, workers: int) -> None:
     next(batches)[0].wait_to_read()
     seconds = time.perf_counter() - start
     family = worker_loads.settled_workers(batches, workers)
-    print(seconds, private_bytes(psutil.Process()), sum(map(private_bytes, family)))
+    sizes = private_bytes(psutil.Process()), sum(map(private_bytes, family))
+    start = time.perf_counter()  # of a new epoch, so that no batch is ready
+    count = sum(map(wait_for, itertools.islice(loader, TIMED_BATCHES)))
+    print(seconds, count / (time.perf_counter() - start), *sizes)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Per-sample code that no loader can batch, and one measurement of workers in a new process.
 
 `python -m benchmarks.worker_loads LOADER CODE METHOD COUNT` prints the seconds to the first batch
-and the largest private memory of a worker. MXNet is imported inside functions alone, so that the
-NumPy code does not bring it along.
+and the largest private memory of a worker, if any. MXNet is imported inside functions alone, so
+that the NumPy code does not bring it along.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ def _measure(name: str, code: str, method: str, count: int) -> tuple[float, int]
     next(batches)[0].wait_to_read()
     first_batch = time.perf_counter() - start
     workers = settled_workers(batches, WORKERS)
-    return first_batch, max(worker.memory_full_info().uss for worker in workers)
+    return first_batch, max((worker.memory_full_info().uss for worker in workers), default=0)
 
 
 def settled_workers(batches: Iterator[Any], count: int) -> list[Any]:

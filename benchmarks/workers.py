@@ -22,16 +22,18 @@ _MEMORY_GOALS = {
     ("own", "spawn"): 50,
     ("ndarray", "fork"): 25,
     ("ndarray", "forkserver"): 25,
+    ("ndarray", "spawn"): 12,
 }
 _MOST_GROWTH_MB = 1
-# Each of Gluon's loaders that does not fork takes long to start, so one stands for them all.
-_BESIDE_GLUON = {("numpy", "spawn"), ("numpy", "fork"), ("ndarray", "fork")}
-# Code and num_workers, the samples in a round, and the least ratio to Gluon.
+# Gluon's loader takes long to start unless it forks, so it is left out of some rows.
+_BESIDE_GLUON = {(code, method) for code in ("numpy", "ndarray") for method in ("spawn", "fork")}
+# Code, num_workers and our start method; the samples in a round, and the least ratio to Gluon.
 _SPEED_GOALS = {
-    ("numpy", 2): (CIFAR_COUNT, 2),
-    ("ndarray", 2): (5120, 1),
-    ("numpy", 0): (CIFAR_COUNT, 1),
-    ("ndarray", 0): (5120, 1),
+    ("numpy", 2, "fork"): (CIFAR_COUNT, 2),
+    ("ndarray", 2, "fork"): (5120, 1),
+    ("ndarray", 2, "spawn"): (5120, 1),
+    ("numpy", 0, None): (CIFAR_COUNT, 1),
+    ("ndarray", 0, None): (5120, 1),
 }
 
 _METHOD = f"""\
@@ -41,11 +43,12 @@ batch size is {BATCH_SIZE}, shuffled.
 
 Memory and start-up: {WORKERS} workers over {CIFAR_COUNT:,} images, each figure from a new process.
 Memory is the private memory (USS) of the largest worker after about 100 batches. The time to the
-first batch includes making the loader.
+first batch includes making the loader. Under spawn the NDArray code starts no process, so its
+memory is 0.
 
-Throughput: images per second under fork, as the median and range of 5 epochs, taken in turn with
-Gluon's loader at the same `num_workers`. An epoch of the NDArray code has
-{_SPEED_GOALS["ndarray", 2][0]:,} images."""
+Throughput: images per second, as the median and range of 5 epochs, taken in turn with Gluon's
+loader at the same `num_workers`. Gluon's workers are forked in every row. An epoch of the NDArray
+code has {_SPEED_GOALS["ndarray", 0, None][0]:,} images."""
 
 
 class _Start(NamedTuple):
@@ -91,15 +94,15 @@ def _speed() -> tuple[str, list[Target]]:
     from mxnet import gluon
 
     rows, targets = [], []
-    for (code, workers), (count, goal) in _SPEED_GOALS.items():
+    for (code, workers, method), (count, goal) in _SPEED_GOALS.items():
         data = worker_loads.dataset(code, count)
         arguments = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": workers}
         stock = gluon.data.DataLoader(data, **arguments)
-        with batchload.DataLoader(data, **arguments) as loader:
+        with batchload.DataLoader(data, **arguments, start_method=method) as loader:
             if loader.explain().batched:
                 raise RuntimeError(f"the {_CODES[code]} was batched, so it measures no workers")
             rates = race({"gluon": epochs_of(stock), "ours": epochs_of(loader)})
-        name = f"{_CODES[code]}, {workers} workers"
+        name = f"{_CODES[code]}, {workers} workers" + f", {method}" * bool(method)
         ratio = rates["ours"].median / rates["gluon"].median
         rows.append([name, rates["gluon"], rates["ours"], f"{ratio:.2f}×"])
         targets.append(Target.at_least(f"Throughput against Gluon: {name}", ratio, goal))

@@ -6,6 +6,7 @@ again, unless the sampler's lists already stand as they did.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import numbers
@@ -35,7 +36,9 @@ class History:
 
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
-        self._originals = {path: held.copy() for path, held in self._lists()}
+        self._originals = {
+            at: it.copy() for at, it in _parts(sampler) if at and isinstance(it, _LISTS)
+        }
         self._first_mark = self._mark()
         # Each is a run of "count" epochs from "epoch" on, in which "entries" were asked for.
         self._passes: list[dict[str, int]] = []
@@ -93,22 +96,24 @@ class History:
         """Undo the shuffles. A list that now has other entries is the user's change, and stays."""
         if self._mark() == self._first_mark:
             return
-        for (
-            path,
-            held,
-        ) in self._lists():  # an outer list is put back before its inner ones are found
-            original = self._originals.get(path)
-            if original is not None and _sorted(held) == _sorted(original):
+        for path, original in self._originals.items():  # outer lists come before their inner ones
+            held = self._at(path)
+            if isinstance(held, _LISTS) and _sorted(held) == _sorted(original):
                 held[:] = original
 
-    def _lists(self) -> Iterator[tuple[_Path, Any]]:
-        return ((path, it) for path, it in _parts(self._sampler) if path and isinstance(it, _LISTS))
+    def _at(self, path: _Path) -> Any:
+        """What is there now, which may be a new list."""
+        value = self._sampler
+        with contextlib.suppress(LookupError, TypeError):
+            for key in path:
+                value = (value if isinstance(value, (dict, list, tuple)) else vars(value))[key]
+            return value
+        return None
 
     def _mark(self) -> int:
         """A checksum of how the lists begin, which any shuffle changes."""
-        lists = (held for path, held in self._lists() if path in self._originals)
-        starts = list(map(_start, itertools.islice(lists, _MARKED_LISTS)))
-        return zlib.crc32(ascii(starts).encode())
+        paths = itertools.islice(self._originals, _MARKED_LISTS)
+        return zlib.crc32(ascii([_start(self._at(path)) for path in paths]).encode())
 
 
 def _parts(value: Any, path: _Path = ()) -> Iterator[tuple[_Path, Any]]:
