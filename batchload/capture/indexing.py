@@ -177,7 +177,7 @@ class _Reader:
         """A test such as `i < len(self)`. The source checks that every index gives this answer."""
         index.array_type()  # a NumPy integer gives a NumPy bool, whose arithmetic is not Python's
         answer = compare(trees.samples(self._trace.inputs.fields[0], 1)[0], limit)
-        check = functools.partial(reads.all_give, answer, compare, limit)
+        check = functools.partial(reads.require_comparison, answer, compare, limit)
         self._field(check, (answer, compare, limit), self._rows_of(0))
         return answer
 

@@ -12,7 +12,7 @@ class Scratch(threading.local):
     _memory = np.empty(0, np.uint8)
 
     def arrays(self, *sizes: int) -> list[np.ndarray]:
-        """Bytes of any value, until this thread's next call. Only the first array is aligned."""
+        """Uninitialised bytes, valid until this thread's next call. Only the first are aligned."""
         ends = list(itertools.accumulate(sizes))
         if ends[-1] > len(self._memory):
             self._memory = np.empty(ends[-1] * 3 // 2, np.uint8)

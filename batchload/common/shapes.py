@@ -12,7 +12,7 @@ Shape = Tuple[Size, ...]
 
 
 class Run(NamedTuple):
-    """The samples from number `start` on. Their `rows` hold from `decode` until the next run's."""
+    """The samples from number `start` on. `decode` fills their memory; the next run reuses it."""
 
     start: int
     rows: np.ndarray

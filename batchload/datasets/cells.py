@@ -20,21 +20,21 @@ _PLAIN_LST = re.compile(r'\d+\t([-.\d]+(?:\t[-.\d]+)*)\t([^\s"](?:[^\t]*\S)?)')
 
 
 class Files:
-    """Where the names of a list lead."""
+    """Turns the names in a list into paths, which start from `root`."""
 
     def __init__(self, root: str, suffix: str) -> None:
         self.root, self.suffix = root, suffix
         self._start = os.path.join(root, "")
-        self._is_rooted = False
+        self._slash_is_root = False
 
-    def learn(self, name: str) -> None:
+    def detect_leading_slash(self, name: str) -> None:
         """Lists such as Places365's start each name with a slash, and mean the root."""
-        self._is_rooted = not self.exists(name) and self.exists(name.lstrip("/"))
+        self._slash_is_root = not self.exists(name) and self.exists(name.lstrip("/"))
 
     def path(self, name: str) -> str:
         if self.suffix and not name.endswith(self.suffix):
             name += self.suffix
-        if self._is_rooted:
+        if self._slash_is_root:
             name = name.lstrip("/")
         if name.isascii() and "\\" not in name and ":" not in name:
             return name if name[:1] == "/" else self._start + name
@@ -47,7 +47,8 @@ class Files:
     def exists(self, name: str) -> bool:
         return os.path.isfile(self.path(name))
 
-    def is_named_by(self, cell: str) -> bool:
+    def names_image(self, cell: str) -> bool:
+        """By its extension, or because such a file exists."""
         return images.is_image(cell) or self.exists(cell)
 
 
@@ -83,9 +84,8 @@ def rows(
             if len(numbers) > 1:
                 # A stray quote would swallow the rows after it.
                 spanned = [line for cell in cells for line in cell.split("\n")[1:]]
-                if any(
-                    files.is_named_by(c) for line in spanned for c in split(line, delimiter, files)
-                ):
+                inner = (cell for line in spanned for cell in split(line, delimiter, files))
+                if any(map(files.names_image, inner)):
                     raise csv.Error("it runs into the rows below")
             yield numbers[0], cells
             numbers.clear()
@@ -102,7 +102,7 @@ def lst_row(line: str, files: Files) -> tuple[list[str], str] | None:
     """
     if plain := _PLAIN_LST.fullmatch(line):
         return plain[1].split("\t"), plain[2]
-    # Tabs mark the path off for certain. With spaces, a path may itself begin with a number.
+    # After a tab, the path is the last cell. After a space, it may itself begin with a number.
     cells = [_unquoted(cell.strip()) for cell in line.strip().split("\t")]
     if len(cells) > 2 and all(NUMBER.fullmatch(cell) for cell in cells[:-1] if cell):
         is_path_blank = line.rstrip(" ").endswith("\t") and NUMBER.fullmatch(cells[-1])
@@ -128,7 +128,7 @@ def _spaced(line: str, files: Files) -> list[str]:
     last = max((at for at, cell in enumerate(cells) if images.is_image(cell)), default=0)
     comment = next((at for at in range(last + 1, len(cells)) if cells[at][:1] == "#"), None)
     after = cells[last + 1 : comment]
-    if cells[last:] and fields[last][0] != cells[last]:  # quotes leave no doubt
+    if cells[last:] and fields[last][0] != cells[last]:  # the path is in quotes, so it is one cell
         return cells[:comment]
     line = line[: fields[last].end()] if fields else line
     likely = 0 if after else max(_leading_numbers(fields[:last]), min(last, 1))

@@ -80,7 +80,7 @@ class CIFAR10(vision.CIFAR10, files.LocalDataset):
         for file in there:
             if file.path == root or file.name == self._archive_file[0][: -len(".gz")]:
                 raise files.unreadable(file, f"does not hold {', '.join(missing)}")
-        # What Gluon has downloaded of the other CIFAR is no reason to refuse.
+        # Gluon's download of the other CIFAR may share the folder, and must not block this one.
         other = 100 if self._classes[-1] == 10 else 10
         like = rf"(?!cifar-?{other}(-binary.*)?$).*cifar.*"
         like += "".join(rf"|{name[:-4]}(\.bin|\.mat)(\.gz)?" for name in list(hashes)[:-1])

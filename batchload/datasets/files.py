@@ -55,7 +55,7 @@ class File(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Without .gz, which says little: browsers unzip without renaming."""
+        """Without .gz, since browsers unzip a file without renaming it."""
         return re.sub(r"\.gz$", "", posixpath.basename(self.member) or self.path.name)
 
     @contextlib.contextmanager
@@ -78,7 +78,7 @@ class File(NamedTuple):
 
 
 def listed(root: pathlib.Path, folders: str, depth: int = 3) -> list[File]:
-    """The files of `root`, and then of the folders whose names fit. A dangling link counts."""
+    """The files and broken links in `root`, and then in the subfolders that match `folders`."""
     entries = images.visible(root)
     # Of x and x.gz, the one that has a checksum comes first.
     files = [File(root / each.name) for each in entries if not each.is_dir()]
@@ -90,7 +90,7 @@ def listed(root: pathlib.Path, folders: str, depth: int = 3) -> list[File]:
 
 
 def unpacked(archive: File, names: str) -> list[File]:
-    """The members whose names fit."""
+    """The members whose names match the pattern `names`."""
     members = (File(archive.path, *each) for each in _members(archive))
     with _reading(archive):
         return [
@@ -128,13 +128,14 @@ def _reading(file: File) -> Iterator[None]:
 
 
 def _claimed_size(path: pathlib.Path) -> int:
+    """The size after unzipping, which a gzip file gives in its last four bytes."""
     size = path.stat().st_size
     with path.open("rb") as file:
         if size < 4 or file.read(2) != _GZIP_MAGIC:
             return size
         file.seek(-4, os.SEEK_END)
         claim = int.from_bytes(file.read(), "little")
-    # Deflate packs 1,032 to 1 at best. A cut file ends in any four bytes.
+    # Deflate shrinks data 1,032 times at most. A larger claim is the chance end of a cut file.
     return claim if claim <= 1032 * size else size
 
 
@@ -183,7 +184,7 @@ def download_missing(
 
 
 def resembling(root: pathlib.Path, files: Iterable[File], names: str) -> list[pathlib.Path]:
-    """The files, and the folders of `root` that are not empty, with such a name."""
+    """The files, and the non-empty folders of `root`, whose names match the pattern `names`."""
     folders = [root / each.name for each in images.visible(root) if each.is_dir()]
     paths = [*(file.path for file in files), *folders]
     return [

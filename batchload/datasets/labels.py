@@ -32,12 +32,12 @@ _TAG = re.compile(r"""[^\s,;|+/&'"()\[\]{}]+""")
 class Labels:
     """Collects the cells of each row. A text is checked once, however often it occurs.
 
-    `about` puts a remark into a message on the line or entry of some number. `exists` says
-    whether a text names a file.
+    `describe(number, remark)` makes a message that quotes that line or entry. `exists` says
+    whether a text names a file. A text's code is its position among the different texts.
     """
 
-    def __init__(self, about: Callable[[int, str], str], exists: Callable[[str], bool]) -> None:
-        self._about, self._exists = about, exists
+    def __init__(self, describe: Callable[[int, str], str], exists: Callable[[str], bool]) -> None:
+        self._describe, self._exists = describe, exists
         self._code_of: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._codes, self._ends, self._numbers = (array.array("q") for _ in range(3))
 
@@ -99,7 +99,7 @@ class Labels:
                 )
         for code in np.flatnonzero(is_changed & ~is_whole)[:1]:
             remark = f"float32 rounds the label {texts[code][:40]} to {float(rounded[code])!r}"
-            warnings.warn(self._about(self._number_of(code), remark), stacklevel=5)
+            warnings.warn(self._describe(self._number_of(code), remark), stacklevel=5)
         return np.where(is_whole, exact, rounded)
 
     def _names(self, texts: list[str]) -> list[str]:
@@ -158,7 +158,7 @@ class Labels:
         return self._numbers[np.searchsorted(self._ends, self._codes.index(code), "right")]
 
     def _fault(self, code: int, cause: str) -> DamagedFile:
-        return DamagedFile(self._about(self._number_of(code), cause))
+        return DamagedFile(self._describe(self._number_of(code), cause))
 
 
 def _normal(text: str) -> str:
@@ -166,7 +166,11 @@ def _normal(text: str) -> str:
 
 
 def _with_tags(texts: list[str]) -> list[int]:
-    """Those that the other texts show to be several tags, and not one name of several words."""
+    """The codes of texts that are several tags, and not one name of several words.
+
+    The signs: the same words come in two orders; the text is a printed list; a part between bars
+    or semicolons recurs elsewhere; or the text's words are also labels without the others.
+    """
     words = [tuple(_TAG.findall(text)) for text in texts]
     orders = collections.Counter(
         map(frozenset, {each for each in words if len(set(each)) == len(each)})
@@ -182,15 +186,15 @@ def _with_tags(texts: list[str]) -> list[int]:
 
     several = [code for code, each in enumerate(words) if len(set(each)) > 1]
     combined = set(filter(is_made_of_others, several))
-    # Between spaces, one such name is chance: "baseball bat" beside "baseball" and "bat".
-    is_the_rule = len(combined) >= max(len(several) / 2, 2)
+    # With spaces, one such name proves nothing: "baseball bat" beside "baseball" and "bat".
+    is_common = len(combined) >= max(len(several) / 2, 2)
     return [
         code
         for code in several
         if orders[frozenset(words[code])] > 1
         or _PRINTED_LIST.fullmatch(texts[code])
         or (len(barred[code]) > 1 and any(uses[part] > 1 for part in barred[code]))
-        or (code in combined and (is_the_rule or texts[code] != " ".join(words[code])))
+        or (code in combined and (is_common or texts[code] != " ".join(words[code])))
     ]
 
 

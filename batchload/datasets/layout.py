@@ -33,11 +33,11 @@ class ListFormat(NamedTuple):
     delimiter: str
     start: int  # the number of the first line below the title and the header
     header: list[str]  # empty if there is none
-    example: Line
+    example: Line  # the first that names an image
     width: int
-    path: int
+    path: int  # this and the next two are columns, counted from 0
     labels: list[int]
-    guessed: int | None  # a column of numbers, taken for an index or for a label by its place
+    index_or_label: int | None  # a column of numbers that may be either; all rows have to agree
 
 
 def find(
@@ -47,7 +47,7 @@ def find(
     path_column: ColumnKey | None,
     label_columns: Sequence[ColumnKey] | None,
 ) -> ListFormat:
-    """`head` is the first lines, with their comments, since a header may be one."""
+    """`head` is the first lines. It includes comments, since a header may begin with #."""
     example, delimiter = _example(text, head, files)
     row = cells.split(example[1], delimiter, files)
     asked = [_key(each) for each in (path_column, *(label_columns or ())) if isinstance(each, str)]
@@ -87,7 +87,7 @@ def find(
             raise text.fault(example[0], "say which column names the image with path_column=")
         path = paths[0]
     others = [at for at in range(width) if at != path]
-    if not header and not any(each[0] for each in below if each):  # an empty margin
+    if not header and not any(each[0] for each in below if each):  # an empty first column
         others = others[1:]
     guessed = None
     if label_columns is not None:
@@ -112,8 +112,9 @@ def is_numbered(names: list[str]) -> bool:
 
 
 def _example(text: Text, head: list[Line], files: Files) -> tuple[Line, str]:
+    """The first line that names an image beside another cell, and its delimiter."""
     lines = [line for line in head if not line[1].lstrip().startswith("#")]
-    # Between ids, "0,1" is a row if there is an image 0 that no other line names.
+    # "0,1" is pandas' header, unless there is an image with the id 0 that no other line names.
     firsts = [_CELL.findall(line)[:1] for _, line in lines]
     if not files.exists("0") or firsts.count(["0"]) > 1:
         lines = [x for at, x in enumerate(lines) if at or not is_numbered(_CELL.findall(x[1]))]
@@ -149,7 +150,7 @@ def _header(
 ) -> tuple[int, list[str]]:
     """The line with the most known names, or else the last one that could name the columns."""
     example = below[0]
-    is_counted = [row[:1] for row in below[:2]] == [["1"], ["2"]]
+    counts_from_1 = [row[:1] for row in below[:2]] == [["1"], ["2"]]
     is_lst = cells.lst_row(delimiter.join(example), files)
     best: tuple[int, int, list[str]] = (0, 0, [])
     for number, line in above:
@@ -158,17 +159,17 @@ def _header(
             keys = list(map(_key, names))
             if is_numbered(names) and len(example) - len(names) in (0, delimiter == " "):
                 return number, [""] * (len(example) - len(names)) + names
-            if any(map(files.is_named_by, filter(None, names))):
+            if any(map(files.names_image, filter(None, names))):
                 continue
             known = [
                 len(_named(keys, range(len(keys)), patterns))
                 for patterns in (_PATH_NAMES, _LABEL_NAMES, asked)
             ]
             if len(names) == len(example) - 1 and (
-                known[2] or (known[0] and is_counted and not is_lst)
+                known[2] or (known[0] and counts_from_1 and not is_lst)
             ):
                 names = ["", *names]  # CelebA and R leave the first column without a name
-            if delimiter == " " or line[0] == "#":  # where any sentence has cells
+            if delimiter == " " or line[0] == "#":  # any sentence splits into such cells
                 is_header = len(names) == len(example) and bool(known[0] or known[2])
             elif len(names) < len(example):  # the rows are too long, unless they are im2rec's
                 is_header = len(names) > 1 and bool(known[0]) and not is_lst

@@ -28,14 +28,14 @@ def from_text(
     label_columns: Sequence[ColumnKey] | None = None,
     classes: Sequence[str] | None = None,
 ) -> tuple[list[tuple[str, Any]], list[str]]:
-    labels = Labels(text.about, files.exists)
-    is_plain = not files.suffix and all(x is None for x in (path_column, label_columns, classes))
+    labels = Labels(text.describe_line, files.exists)
+    may_be_lst = not files.suffix and all(x is None for x in (path_column, label_columns, classes))
     first = next(_lines(text, files, 0), (0, ""))
     found = None
-    if not (is_plain and cells.lst_row(first[1], files)) or layout.is_numbered(first[1].split()):
+    if not (may_be_lst and cells.lst_row(first[1], files)) or layout.is_numbered(first[1].split()):
         head = list(itertools.islice(text, _HEAD_LINES))
         found = layout.find(text, head, files, path_column, label_columns)
-        if is_plain and not found.header and cells.lst_row(found.example[1], files):
+        if may_be_lst and not found.header and cells.lst_row(found.example[1], files):
             first, found = next(_lines(text, files, found.start)), None
     paths = (
         _lst(text, first, files, labels) if found is None else _table(text, found, files, labels)
@@ -52,21 +52,21 @@ def from_entries(
     """Each entry is a path before or after its labels. The first one shows which."""
     listed = list(entries.items() if isinstance(entries, Mapping) else entries)
 
-    def about(number: int, remark: str) -> str:
+    def describe(number: int, remark: str) -> str:
         return f"entry {number} of imglist is {reprlib.repr(listed[number])}: {remark}"
 
-    paths, labels, is_path_first = [], Labels(about, files.exists), None
+    paths, labels, is_path_first = [], Labels(describe, files.exists), None
     for number, entry in enumerate(listed):
         if isinstance(entry, str) or not isinstance(entry, Iterable) or not (entry := list(entry)):
-            raise ValueError(about(number, "not a pair of a path and a label"))
+            raise ValueError(describe(number, "not a pair of a path and a label"))
         if is_path_first is None:
             start, end = (_likeness_to_path(entry[at], files) for at in (0, -1))
             if start == end and entry[1:] and not NUMBER.fullmatch(str(entry[0])):
-                raise ValueError(about(0, "which is the path? Neither or both name an image"))
+                raise ValueError(describe(0, "which is the path? Neither or both name an image"))
             is_path_first = start > end
         name = entry.pop(0 if is_path_first else -1)
         if not isinstance(name, (str, os.PathLike)):
-            raise ValueError(about(number, "the path is not where entry 0 has it, or is no text"))
+            raise ValueError(describe(number, "the path is no text, or not where entry 0 has it"))
         paths.append(files.path(os.fspath(name)))
         if classes is not None or any(isinstance(each, str) for each in entry):
             labels.add(number, map(str, np.ravel(entry)))
@@ -80,7 +80,7 @@ def _likeness_to_path(value: Any, files: Files) -> tuple[bool, ...]:
     if not isinstance(value, (str, os.PathLike)):
         return ()
     name = os.fspath(value)
-    return files.is_named_by(name), not NUMBER.fullmatch(name)
+    return files.names_image(name), not NUMBER.fullmatch(name)
 
 
 def _lines(text: Text, files: Files, start: int) -> Iterator[Line]:
@@ -115,21 +115,22 @@ def _lst(text: Text, first: Line, files: Files, labels: Labels) -> list[str]:
                 "labels are names, list them all with classes=",
             )
         if not paths:
-            files.learn(row[1])
+            files.detect_leading_slash(row[1])
         labels.add(number, row[0])
         paths.append(files.path(row[1]))
     return paths
 
 
 def _table(text: Text, found: ListFormat, files: Files, labels: Labels) -> list[str]:
-    delimiter, start, header, example, width, path_at, labels_at, guessed = found
+    delimiter, header, example, width = found.delimiter, found.header, found.example, found.width
+    path_at, guessed = found.path, found.index_or_label
     name = [*cells.split(example[1], delimiter, files), *[""] * width][path_at]
-    files.learn(name)
+    files.detect_leading_slash(name)
     extension = os.path.splitext(name)[1] if images.is_image(name) else ""
     model = "the header" if header else f"line {example[0]}"
     paths, firsts = [], set()
     ends: dict[int, int] = {}  # the line numbers of the first and the last row
-    for number, row in cells.rows(text, _lines(text, files, start), delimiter, files):
+    for number, row in cells.rows(text, _lines(text, files, found.start), delimiter, files):
         name = row[path_at].strip() if len(row) > path_at else ""
         if len(row) != width or not name or not name.endswith(extension) or name in header:
             row = [cell.strip() for cell in row]
@@ -143,19 +144,19 @@ def _table(text: Text, found: ListFormat, files: Files, labels: Labels) -> list[
                 )
             if not name:
                 raise text.fault(number, "the image's cell is blank; fill it in, or drop the line")
-            if not files.is_named_by(name):
+            if not files.names_image(name):
                 raise text.fault(number, f"{name[:40]!r} names no image; correct or drop the line")
         if guessed is not None:
             firsts.add(row[guessed].strip())
-        labels.add(number, [row[at] for at in labels_at])
+        labels.add(number, [row[at] for at in found.labels])
         paths.append(files.path(name))
         ends[-1 if ends else 0] = number
-    for at, number in ends.items():  # an unknown header, perhaps, or a row of totals
+    for at, number in ends.items():  # either may be a header or a row of totals, and no id
         if not extension and not os.path.isfile(paths[at]):
             remark = "there is no such file; if this is no row of data, put # before it"
-            warnings.warn(text.about(number, remark), stacklevel=4)
+            warnings.warn(text.describe_line(number, remark), stacklevel=4)
     is_like_index = len(firsts) == len(paths) and all(map(str.isdigit, firsts))
-    if guessed is not None and is_like_index == (guessed in labels_at):
+    if guessed is not None and is_like_index == (guessed in found.labels):
         raise text.fault(
             example[0],
             "is its first number an index or a label? Add a header, or say which columns hold "

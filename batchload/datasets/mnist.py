@@ -64,7 +64,7 @@ class MNIST(vision.MNIST, files.LocalDataset):
 
     _may_download = True
     _folder = "mnist"
-    _foreign = "fashion|fmnist"  # in the name of a file that has the other class's data
+    _foreign = "fashion|fmnist"  # matches the names of the other dataset's files
 
     def _get_data(self) -> None:
         root = pathlib.Path(self._root)

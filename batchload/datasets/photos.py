@@ -19,8 +19,8 @@ from batchload.formats.recordio import DamagedFile, RecordFile
 from batchload.sources.photo_dataset import PhotoDataset
 from batchload.sources.stores import FileStore, RecordStore
 
-# A link of such a name is no class, wherever it leads.
-_NO_CLASS = (*images.EXTENSIONS, *".txt .md .csv .json .lst .rec .idx .tar .gz .zip".split())
+# A broken link with one of these extensions was a file, and not a class's folder.
+_FILE_ENDS = (*images.EXTENSIONS, *".txt .md .csv .json .lst .rec .idx .tar .gz .zip".split())
 
 
 class ImageFolderDataset(PhotoDataset, vision.ImageFolderDataset):
@@ -85,7 +85,7 @@ class ImageFolderDataset(PhotoDataset, vision.ImageFolderDataset):
     def _list_images(self, root: str) -> None:
         entries = images.visible(root)
         for entry in entries:
-            if _leads_nowhere(entry) and not entry.name.lower().endswith(_NO_CLASS):
+            if _is_broken_link(entry) and not entry.name.lower().endswith(_FILE_ENDS):
                 raise FileNotFoundError(
                     f"{entry.path} is a link to {os.readlink(entry.path)}, which does not exist. "
                     "Without this class the later labels would shift; mend the link or remove it"
@@ -275,7 +275,7 @@ class ImageListDataset(PhotoDataset, Dataset):
         return FileStore(self.items, self._advice)
 
 
-def _leads_nowhere(entry: os.DirEntry[str]) -> bool:
+def _is_broken_link(entry: os.DirEntry[str]) -> bool:
     return entry.is_symlink() and not os.path.exists(entry.path)
 
 

@@ -38,7 +38,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any) -> np.ndarr
     return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
-_STAND_INS: dict[tuple[str, str], Any] = {
+_REPLACEMENTS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,
     ("numpy.core.multiarray", "_reconstruct"): _PickledArray,
@@ -55,9 +55,9 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         key = module.replace("numpy._core", "numpy.core"), name
-        if key not in _STAND_INS:
+        if key not in _REPLACEMENTS:
             raise pickle.UnpicklingError(f"it asks for {f'{module}.{name}'!r}")
-        return _STAND_INS[key]
+        return _REPLACEMENTS[key]
 
 
 def load_dict(content: bytes) -> dict[str, Any]:

@@ -49,12 +49,12 @@ class Text:
                 "plain text in UTF-8, or for a label list pass encoding="
             ) from None
 
-    def about(self, number: int, remark: str) -> str:
+    def describe_line(self, number: int, remark: str) -> str:
         line = next(line for at, line in self if at >= number)
         return f"line {number} of {self.path} is {line[:80]!r}: {remark}"
 
     def fault(self, number: int, cause: str) -> DamagedFile:
-        return DamagedFile(self.about(number, cause))
+        return DamagedFile(self.describe_line(number, cause))
 
 
 def _local_encoding() -> str:
@@ -62,8 +62,8 @@ def _local_encoding() -> str:
 
 
 def _encoding_of(content: bytes) -> str:
-    # File names look like noise, so only validity is judged, and not a sample of the text. Almost
-    # anything is valid in a code page, so only one is offered. Latin-1 matches what is left.
+    # File names are unlike any language, so only validity counts. Almost any bytes are valid in a
+    # code page, so only one is offered. Latin-1 is the last resort, and never fails.
     local = _local_encoding()
     allowed = ["utf_8", "utf_16", "cp1252" if local in ("utf-8", "ascii") else local, "latin_1"]
     return charset_normalizer.from_bytes(

@@ -17,7 +17,7 @@ _SMALL_FILE_BYTES = 20_000  # above it, an object for each costs little beside t
 
 
 class LikeImages(Sequence[Encoded]):
-    """Small files of one format that nothing turns. Only one that is asked for gets an object."""
+    """Small, upright files of one format. An `Encoded` is made only for one that is indexed."""
 
     def __init__(self, files: Sequence[Any], keys: Sequence[Any], make: Callable[..., Encoded]):
         self.files, self.keys, self._make = files, keys, make
@@ -32,7 +32,7 @@ class LikeImages(Sequence[Encoded]):
 
 
 def shapes_if_alike(files: Sequence[Any], decoding: Decoding) -> np.ndarray | None:
-    """If these are JFIF files, or PNGs with one header, and so can be `LikeImages`."""
+    """Each file's shape if all are small JFIF files or PNGs with one header, and else None."""
     from batchload.kernels import jpeg_header  # here, since it loads Numba
 
     lengths = np.fromiter(map(len, files), np.int64, len(files))
@@ -98,7 +98,7 @@ def _decode_pngs(
     stack = png.decode_alike(files, shape[2] == 1) if is_shared else None
     if stack is not None:
         size = stack[0].size
-        # Row i of these is the memory from byte i on.
+        # Overlapping rows, of which row i begins at byte i, so that one assignment places all.
         places: np.ndarray = np.ndarray((len(memory) - size + 1, size), np.uint8, memory, 0, (1, 1))
         places[starts] = stack.reshape(len(files), size)
     return stack is not None
@@ -112,6 +112,7 @@ def _decode_jpegs(
     memory: np.ndarray,
     index: SeekIndex,
 ) -> np.ndarray:
+    """A turned photo is decoded as it is stored, and its region is then turned in place."""
     regions = inside(regions, shapes)
     turned = {}
     for row, image in enumerate(images):

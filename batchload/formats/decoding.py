@@ -40,11 +40,13 @@ _UPRIGHT = {  # by EXIF orientation
     8: _Turn(True, -1, 1),
 }
 
-_doubted: set[str] = set()
+_warned_of: set[str] = set()
 
 
 @stored
 class Decoding(NamedTuple):
+    """How to decode. By default, an image is turned by its EXIF orientation if Gluon turns it."""
+
     is_grey: bool = False
     always_rotates: bool = False
     max_pixels: int = MAX_PIXELS
@@ -69,7 +71,7 @@ class Encoded:
         origin: Callable[[Any], str] = str,
     ) -> None:
         self.data, self.key, self._decoding, self._origin = data, key, decoding, origin
-        self.file = file = _FORMATS.get(bytes(data[:2]), pillow.Other)(data)
+        self.file = file = _FORMATS.get(bytes(data[:2]), pillow.PillowFile)(data)
         height, width = file.height, file.width
         if not height * width:
             raise DamagedFile(f"the image's header claims a size of {width}×{height}")
@@ -145,8 +147,8 @@ def as_stored(
 
 
 def _warn_once(origin: str, doubt: str) -> None:
-    if origin not in _doubted:
-        _doubted.add(origin)
+    if origin not in _warned_of:
+        _warned_of.add(origin)
         warnings.warn(
             f"{origin} {doubt}. It is loaded as Gluon loads it; look at it, since damage can have "
             "the same signs. Saving it again ends this warning.",

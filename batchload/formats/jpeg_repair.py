@@ -88,6 +88,7 @@ def decode(data: bytes, colours: str, size: tuple[int, int]) -> tuple[np.ndarray
 def _require_whole(
     parts: list[_Part], pixels: np.ndarray, lenient: Callable[[bytes], np.ndarray]
 ) -> str | None:
+    """Raise if the pixels change when filler is added. Returns a doubt, or None."""
     if not np.array_equal(lenient(_joined(parts, _extended)), pixels):
         raise DamagedFile("the JPEG is truncated or damaged: a part of its picture is missing")
     segment, scan = parts[-1]
@@ -103,7 +104,7 @@ def _require_whole(
 
 
 def _extended(scan: bytes) -> bytes:
-    """With data wherever a decoder that runs short looks: after each interval, and in one more."""
+    """With filler after each restart interval, and one more interval. A whole scan ignores both."""
     intervals = [*_RESTART.split(scan), b""]
     return b"".join(
         interval + _FILLER + bytes([0xFF, 0xD0 + number % 8])

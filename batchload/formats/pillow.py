@@ -20,7 +20,7 @@ _load_strictly = types.FunctionType(
 )
 
 
-class Other:
+class PillowFile:
     def __init__(self, data: bytes | memoryview) -> None:
         self._data = bytes(data)
         image = _opened(self._data)

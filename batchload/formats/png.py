@@ -50,7 +50,7 @@ class Png:
                 return stack[0]
         # Pillow refuses a file for a flaw in an optional chunk, and libpng does not.
         needed = [chunk for name, chunk in self.chunks() if not name[:1].islower()]
-        pixels = pillow.Other(b"".join([START, *needed])).decode(is_grey, buffer)
+        pixels = pillow.PillowFile(b"".join([START, *needed])).decode(is_grey, buffer)
         return decoder.decode(self.data, True) if is_grey and self.kind[1] & _HAS_COLOUR else pixels
 
     def colour_space(self) -> bytes:
@@ -59,7 +59,7 @@ class Png:
         return b"".join([chunk for name, chunk in early if name in _COLOUR_SPACE])
 
     def stored_bands(self) -> np.ndarray | None:
-        """As they are in the file, with a palette's indices. None unless all of it is usual."""
+        """The values as stored, such as a palette's indices. None for an unusual file."""
         names = [name for name, _ in itertools.groupby(name for name, _ in self.chunks())]
         return self._decode_usual(np.empty(0)) if names.count(b"IDAT") == 1 else None
 

@@ -71,9 +71,9 @@ class Tiff:
             )
         return image.decode(is_grey, buffer)
 
-    def _opened(self) -> pillow.Other | None:
+    def _opened(self) -> pillow.PillowFile | None:
         try:
-            return pillow.Other(self._data)
+            return pillow.PillowFile(self._data)
         except DamagedFile:
             return None
 

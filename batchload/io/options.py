@@ -24,7 +24,7 @@ _COLOUR = "contrast saturation pca_noise random_h random_s random_l"
 
 
 class Lacking(NotImplementedError):
-    """A case that is left to MXNet's own iterator."""
+    """Our iterator cannot run these options. Under `install()`, MXNet's own then does."""
 
 
 class Options(NamedTuple):

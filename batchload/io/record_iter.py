@@ -106,7 +106,7 @@ class ImageRecordIter(mx.io.DataIter):
 
     def reset(self) -> None:
         """Begin the next epoch. With `round_batch`, it starts after the records that padded."""
-        if not self._is_peeked:  # or else this one is still whole
+        if not self._is_peeked:  # otherwise nothing of this epoch has been delivered yet
             self._feed.stop()
             self._begin(self._pass.following(self._reached))
 
@@ -147,7 +147,7 @@ class ImageRecordIter(mx.io.DataIter):
         self._batches = iter(self._feed.take, None)
 
     def _advance(self) -> bool:
-        self.errors = self._skipped  # only now, so that a reset leaves them to be looked at
+        self.errors = self._skipped  # not in `reset`, so that the user can still read them
         for batch in self._batches:
             self._executor.finish(batch)
             if batch.failures:

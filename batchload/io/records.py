@@ -76,7 +76,7 @@ def _listed_labels(path: str, width: int) -> dict[int, Any]:
         try:
             labels[int(decimal.Decimal(key))] = np.array(cells[:width], np.float32).reshape(width)
         except (ValueError, OverflowError):
-            # No `DamagedFile`, since MXNet's iterator takes a word for 0, and may run instead.
+            # MXNet reads a word as 0. Unlike a `DamagedFile`, this error lets its iterator run.
             cause = f"not an id and label_width={width} number(s)"
-            raise OSError(text.about(number, cause)) from None
+            raise OSError(text.describe_line(number, cause)) from None
     return labels

@@ -37,7 +37,7 @@ _scratch = Scratch()
 
 
 class Decoder(NamedTuple):
-    """What is kept of photos between epochs, by their keys, and who hears of a damaged one."""
+    """What a source keeps between epochs, and the function that reports a damaged photo."""
 
     seek_index: SeekIndex
     cache: ImageCache | None

@@ -148,7 +148,9 @@ def mapped(
     return Items(list(map(function, *map(repeat, before), values, *map(repeat, after))))
 
 
-def all_give(answer: bool, compare: Callable[..., Any], limit: Any, rows: Column) -> Column:
+def require_comparison(
+    answer: bool, compare: Callable[..., Any], limit: Any, rows: Column
+) -> Column:
     """Require that `compare(index, limit)` is `answer` for every index."""
     if not np.all(compare(rows.stacked(), limit) == answer):
         raise IndexError("the indices take different branches")
