@@ -49,7 +49,7 @@ _GROUPS = {
     "batched": "Gluon's transforms or simple functions",
     "indexing": "Your own `Dataset` that indexes arrays",
     "mxnet": "Your own MXNet code",
-    "mixed": "Your own OpenCV, Pillow or NumPy code",
+    "mixed": "Your own OpenCV or NumPy code",
     "pillow": "Your own Pillow code",
     "opencv": "Your own OpenCV code",
     "gluoncv": "GluonCV's presets",

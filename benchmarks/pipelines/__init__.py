@@ -18,7 +18,7 @@ import mxnet as mx
 
 import batchload
 from benchmarks import photo_sets
-from benchmarks.pipelines import batched, indexing, mixed, mxnet_calls, presets
+from benchmarks.pipelines import batched, indexing, mixed, mxnet_calls, pillow_calls, presets
 from benchmarks.pipelines.check import check, leaves
 from benchmarks.pipelines.material import Material
 from benchmarks.report import Section, Target, number, table
@@ -28,19 +28,21 @@ GROUPS = {
     "batched": batched.CASES,
     "indexing": indexing.CASES,
     "mxnet": mxnet_calls.CASES,
+    "pillow": pillow_calls.CASES,
     "gluoncv": presets.CASES,
     "mixed": mixed.CASES,
 }
-CACHED = "mxnet, cached"
+CACHED = ("mxnet", "pillow", "mixed")  # the groups whose photo cases also run with `cache=`
 METHOD = """\
 Each case was written anew after a pipeline in a public repository, and runs unchanged under both \
 loaders, with no workers and with OpenCV on one thread. Times are CPU microseconds for a sample. \
 The photos are {origin}.
 
 `batched` cases use stock transforms, plain arrays or simple functions; `indexing` ones have a \
-`__getitem__` that only indexes; `mxnet` ones read and transform with MXNet's calls; \
+`__getitem__` that only indexes; `mxnet` ones read and transform with MXNet's calls, and \
+`pillow` ones with Pillow's; \
 `gluoncv` ones are the loaders of GluonCV's scripts; `mixed` ones \
-use OpenCV, Pillow, text or detection targets. `mxnet, cached` repeats the photo cases of `mxnet` \
+use OpenCV, text or detection targets. A group that is "cached" repeats its photo cases \
 with `cache=`, after the first epoch, and is not part of "all".
 
 Every case is first checked against Gluon under the same global seeds. "equal" is within 1e-6 of \
@@ -72,8 +74,8 @@ def run(options: argparse.Namespace) -> Section:
             for case in cases:
                 data.gave_files = False
                 results.append(_measure(case, group, data, rounds))
-                if group == "mxnet" and data.gave_files:
-                    cached.append(_measure(case, CACHED, data, rounds, cache="1GB"))
+                if group in CACHED and data.gave_files:
+                    cached.append(_measure(case, f"{group}, cached", data, rounds, cache="1GB"))
     rows = [
         (
             f"`{each.case}`",
@@ -121,16 +123,19 @@ def _batch_of(loader: Any) -> Contender:
 def _targets(results: list[Result], cached: list[Result]) -> list[Target]:
     def mean(name: str) -> float:
         chosen = [each for each in results if name in (each.group, each.case, "all")]
+        chosen += [each for each in cached if each.group == name]
         return statistics.geometric_mean(each.gain for each in chosen)
 
-    later, slowest = [each.gain for each in cached], min(results, key=lambda each: each.gain)
+    slowest = min(results, key=lambda each: each.gain)
     return [
         Target.at_least("`indexing`, geometric mean", mean("indexing"), 3, aim=10),
         Target.at_least("`mxnet`", mean("mxnet"), 3.5, aim=6),
         Target.at_least("`cifar_augmenter_list`", mean("cifar_augmenter_list"), 15, aim=40),
-        Target.at_least(f"`{CACHED}`", statistics.geometric_mean(later), 8, aim=15),
+        Target.at_least("`mxnet, cached`", mean("mxnet, cached"), 8, aim=15),
+        Target.at_least("`pillow`", mean("pillow"), 2.8, aim=4),
         Target.at_least("`gluoncv`", mean("gluoncv"), 5, aim=10),
         Target.at_least("`mixed`", mean("mixed"), 1.3, aim=2),
+        Target.at_least("`mixed, cached`", mean("mixed, cached"), 2, aim=3),
         Target.at_least("All", mean("all"), 5.5, aim=10),
         Target.at_least(f"The slowest, `{slowest.case}`", slowest.gain, 0.95, aim=1),
     ]
