@@ -7,13 +7,16 @@ ANY_PYTHON := "3.11 3.10 3.9 3.8 3.12"
 # Two processes halve the wait. ARGS="-n 0" runs in one, as a debugger needs.
 PYTEST := pytest -n 2 --dist loadfile
 
-# Python's version, then MXNet's.
-MATRIX := 3.8-1.6.0 3.8-1.7.0.post2 3.11-1.9.1 3.12-1.9.1
+# The versions of Python, MXNet and NumPy. `make test` has the newest NumPy that its Python allows.
+MATRIX := 3.8-1.6.0-1.23 3.8-1.7.0.post2-1.24 3.11-1.9.1-1.23 3.12-1.9.1-1.26
 MATRIX_TARGETS := $(addprefix test-python-,$(MATRIX))
+version = $(word $(1),$(subst -, ,$*))
 
 .PHONY: demo test lint test-bounds test-matrix test-windows test-horovod benchmarks peers notebooks
-.PHONY: docs $(MATRIX_TARGETS)
+.PHONY: docs test-torch test-gluonnlp $(MATRIX_TARGETS)
 .NOTPARALLEL:
+# Packages are installed without bytecode, which is quicker, so Python has to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo:
 	@$(SET_UP) .venv $(ANY_PYTHON) -e .
@@ -43,8 +46,19 @@ test-matrix:
 	@$(MAKE) --keep-going --no-print-directory $(MATRIX_TARGETS)
 
 $(MATRIX_TARGETS): test-python-%:
-	@PYTHON= $(SET_UP) .venv-$* $(firstword $(subst -, ,$*)) -e ".[test]" mxnet==$(lastword $(subst -, ,$*))
+	@PYTHON= $(SET_UP) .venv-$* $(call version,1) -e ".[test]" mxnet==$(call version,2) "numpy==$(call version,3).*"
 	.venv-$*/bin/python -m $(PYTEST) $(ARGS)
+
+# In an environment of its own, since GluonCV does not import beside PyTorch 2.
+test-torch:
+	@$(SET_UP) .venv-torch "3.11 3.12 3.10" -e ".[test]" torch==2.13.0
+	.venv-torch/bin/python -m pytest tests/loader/torch_check.py $(ARGS)
+
+# GluonNLP is compiled as it is installed, and its C code is too old for later Pythons.
+test-gluonnlp:
+	@PYTHON= $(SET_UP) .venv-gluonnlp 3.8 -e ".[test]" gluonnlp==0.10.0
+	.venv-gluonnlp/bin/python -c "import gluonnlp"
+	.venv-gluonnlp/bin/python -m pytest tests/batchify/test_stock.py -k gluonnlp $(ARGS)
 
 test-windows:
 	bash scripts/wine.sh -m $(PYTEST) -rfEs $(ARGS)

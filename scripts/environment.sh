@@ -44,10 +44,10 @@ if ! "$folder/bin/python" -m pip --version >/dev/null 2>&1; then
     "$python" -m venv --clear "$folder"
 fi
 echo "Installing into $folder: $*"
-"$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+"$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"
 
 # The doctor names what pip cannot install, such as libgomp and libquadmath.
-if ! report=$("$folder/bin/python" -m batchload doctor); then
+if [ "$1" != --no-deps ] && ! report=$("$folder/bin/python" -m batchload doctor); then
     echo "$report" >&2
     exit 1
 fi

@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -10,6 +11,9 @@ import batchload  # noqa: F401  (a checkout that is not installed has to come be
 import mxnet as mx
 import numpy as np
 
+from tests.helpers import ROOT
+
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests" / "site")])
 # Without bytecode on disk, every interpreter that a test starts would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["MPLBACKEND"] = "agg"  # or Tk's objects, once dropped, fail in some other test's thread
@@ -23,7 +27,14 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
-collect_ignore = ["loader/torch_check.py"]  # GluonCV does not import beside PyTorch 2
+collect_ignore = ["site", "loader/torch_check.py"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collections():
+    """Making a Gluon loader runs a full collection. Spare it what earlier files have left."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

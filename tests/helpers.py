@@ -80,7 +80,7 @@ def run_python(code, *args, env=None, timeout=120, check=True, **options):
     source = [str(code)] if isinstance(code, pathlib.Path) else ["-c", textwrap.dedent(code)]
     result = subprocess.run(
         [sys.executable, *source, *map(str, args)],
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
         timeout=timeout,

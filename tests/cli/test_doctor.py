@@ -22,7 +22,6 @@ def site(tmp_path, monkeypatch):
 
 
 def test_a_healthy_environment(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out

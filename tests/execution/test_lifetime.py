@@ -136,7 +136,7 @@ def test_however_the_parent_ends_nothing_is_left(ending, tmp_path):
     (tmp_path / "temporary").mkdir()
     with subprocess.Popen(
         [sys.executable, "-W", "ignore", "-c", STUCK, tmp_path, ending],
-        env={**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path / "temporary")},
+        env={**os.environ, "TMPDIR": str(tmp_path / "temporary")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -91,8 +91,9 @@ def test_gluoncvs_loaders_in_either_order(start):
         {start}
         from mxnet import gluon
         dataset = gluon.data.SimpleDataset([(np.ones(2), np.ones((n, 5))) for n in (1, 2)])
-        detection = gluoncv.data.DetectionDataLoader(dataset, 2)
-        assert next(iter(detection))[1].shape == (2, 2, 5)
+        # From NumPy 1.24 on, this class needs equally many boxes. It still pads none to one.
+        detection = gluoncv.data.DetectionDataLoader([(np.ones(2), np.ones((0, 5)))] * 2, 2)
+        assert next(iter(detection))[1].shape == (2, 1, 5)
         def change(x, y):
             return x + 1, len(y)
         for workers in (0, 1):

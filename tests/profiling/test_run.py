@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -46,9 +45,8 @@ TRAINING = """
 
 
 def python(folder, *arguments):
-    env = {**os.environ, "PYTHONPATH": str(ROOT)}
     command = [sys.executable, *arguments]
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
 
 
 def run(folder, *arguments):

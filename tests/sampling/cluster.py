@@ -23,7 +23,7 @@ def example(engine, folder):
 
 def run_together(commands, folder, timeout=240):
     """Run (command, environment) pairs until all have ended, or one has failed."""
-    shared = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    shared = {**os.environ, "OMP_NUM_THREADS": "1"}
     log = folder / "log.txt"
     with contextlib.ExitStack() as stack:
         output, processes = stack.enter_context(log.open("a")), []
