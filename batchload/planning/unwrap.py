@@ -68,7 +68,7 @@ def unwrap(dataset: Any, splits_composes: bool = True, pickers: Pickers | None =
             parts += wrapper, layer.function
         elif isinstance(layer, Presets):
             stages.append(PresetStep(layer.functions, stream))
-            parts += *layer.functions, PresetStep
+            parts += (*layer.functions, PresetStep)
         elif isinstance(layer, gluon_data.Mapped) and splits_composes and is_preset(layer):
             stages.append(PresetStep([layer.function], stream))
             parts += layer.function, PresetStep
