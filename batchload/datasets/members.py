@@ -49,9 +49,11 @@ def samples(archives: list[list[TarInfo]], image: str | None, label: str | None)
             neighbours = list(group)
             if stem in uneven:
                 _finish_repeated(unfinished, neighbours)
+            # How many of the stem's latest samples a member may join.
+            reach = len(named) if stem not in uneven else 0 if _is_sorted(neighbours) else 1
             begun = unfinished.setdefault(stem, [])
             for member, _, extension in neighbours:
-                at, earliest = len(begun), max(len(begun) - 1, 0) if stem in uneven else 0
+                at, earliest = len(begun), max(len(begun) - reach, 0)
                 while at > earliest and extension not in begun[at - 1].parts:
                     at -= 1
                 if at == len(begun):
@@ -84,6 +86,12 @@ def _uneven_stems(named: list[_Named], image: str | None, label: str | None) -> 
         for (stem, end), count in counts.items()
         if (end == label or stem not in of_images) and expected.setdefault(stem, count) != count
     }
+
+
+def _is_sorted(neighbours: list[_Named]) -> bool:
+    """As in a.jpg a.jpg a.jpg a.cls a.cls, where nothing shows which image lacks its label."""
+    ends = [each.extension for each in neighbours]
+    return len({end for end, following in zip(ends, ends[1:]) if end == following}) > 1
 
 
 def _visible(names: list[str]) -> list[str]:

@@ -300,6 +300,12 @@ def test_repeated_images_and_labels_pair_in_order(tmp_path, kind, extra):
         assert sizes_and_labels(opened(tmp_path, appended(*members))) == [(1, 1), (2, 2), (3, 3)]
 
 
+def test_repeated_images_with_too_few_labels_get_none(tmp_path):
+    members = [{"a.jpg": SMALL}] * 3 + [{"a.cls": b"1"}] * 2 + [{"b.jpg": SMALL, "b.cls": b"7"}]
+    with pytest.warns(UserWarning, match="5 of 6 samples lack a member"):
+        assert opened(tmp_path, appended(*members))[5][1] == 7
+
+
 def test_without_labels_no_folder_named_like_metadata_goes_in_silence(tmp_path):
     contents = {"__background__/b.jpg": tall(2), "__background__/b.cls": b"0", "a.jpg": tall(1)}
     dataset = opened(tmp_path, tar({**contents, "__meta__/a.json": b"{}"}), label_extension=None)
