@@ -30,6 +30,7 @@ from batchload.kernels.compiler import Kernel
 from batchload.kernels.resize import AREA, BILINEAR, NEAREST
 
 UINT8, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("uint8", "float16", "float32", "float64"))
+INT32 = np.dtype(np.int32)
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -225,7 +226,7 @@ class Chain:
 
     # Values
 
-    def tabulate(self, step: table.Pointwise, axis: int | None = None) -> bool:
+    def tabulate(self, step: table.TableStep, axis: int | None = None) -> bool:
         """Fold a step that differs along `axis` at most into a table, if the values allow one."""
         held = self._open_table()
         if held is None or not held.accepts(axis):
@@ -252,7 +253,8 @@ class Chain:
         elif dtype == FLOAT16:
             self.call(half.to_half, dtype=dtype)
         elif self.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
-            self.call(pointwise.cast_to_narrow, dtype=dtype)
+            self.cast(INT32)  # so that it wraps as a C cast does: 300.7 becomes 44
+            self.cast(dtype)
         else:
             self.call(pointwise.cast, dtype=dtype)
 
@@ -400,5 +402,5 @@ def _smallest(size: Any) -> int:
 
 
 @functools.lru_cache(maxsize=None)
-def _caster(dtype: np.dtype) -> table.Pointwise:
+def _caster(dtype: np.dtype) -> table.TableStep:
     return lambda values: values.astype(dtype)

@@ -95,22 +95,15 @@ def _rotate(rotate: op.Rotate, chain: Chain) -> None:
     chain.call(warp.rotate_bilinear, rotate.degrees, rotate.zoom, work_bytes=warp.WORK_BYTES)
 
 
-def _affine(operation: op.Affine, chain: Chain) -> None:
-    matrix, fill, width = operation.matrix, operation.fill, chain.shape[1]
+def _warp(operation: op.Affine, chain: Chain) -> None:
+    matrix, fill = operation.matrix, operation.fill
+    is_affine, work = len(matrix) == 6, affine.work_bytes(chain.shape[1], chain.channels)
     if operation.interpolation == op.NEAREST:
-        chain.move(warp.affine_nearest, *matrix, constants=fill)
+        kernel = warp.affine_nearest if is_affine else warp.perspective_nearest
+        chain.move(kernel, *matrix, constants=fill, work_bytes=work)
     else:
-        work = affine.work_bytes(width, chain.channels)
-        chain.call(affine.bilinear, *matrix, constants=fill, work_bytes=work)
-
-
-def _perspective(operation: op.Perspective, chain: Chain) -> None:
-    memory: Any = {"constants": operation.fill}
-    memory["work_bytes"] = affine.work_bytes(chain.shape[1], chain.channels)
-    if operation.interpolation == op.NEAREST:
-        chain.move(warp.perspective_nearest, *operation.matrix, **memory)
-    else:
-        chain.call(affine.perspective, *operation.matrix, **memory)
+        last_row = (0, 0, 1) if is_affine else ()
+        chain.call(affine.bilinear, *matrix, *last_row, constants=fill, work_bytes=work)
 
 
 def _quarter_turns(operation: op.QuarterTurns, chain: Chain) -> None:
@@ -165,9 +158,8 @@ def _normalize(normalize: Any, chain: Chain) -> None:
     dtype = chain.dtype
     if dtype != FLOAT64:
         chain.cast(FLOAT32)
-    if not chain.tabulate(normalize, axis=0):
-        moments = np.broadcast_to(np.array(normalize, np.float32), (2, int(chain.shape[0])))
-        chain.call(pointwise.standardise, constants=moments.copy())
+    offsets = tuple(-mean for mean in normalize.means)
+    _scale(op.Scale(0, (), offsets, normalize.stds), chain)
     chain.cast(dtype)
 
 
@@ -243,8 +235,8 @@ _RULES: dict[type, Callable[[Any, Chain], None]] = {
     op.PillowResize: _pillow_resize,
     op.QuarterTurns: _quarter_turns,
     op.Rotate: _rotate,
-    op.Affine: _affine,
-    op.Perspective: _perspective,
+    op.Affine: _warp,
+    op.Perspective: _warp,
     op.Transpose: _transpose,
     op.Reshape: lambda reshape, chain: chain.reshape(reshape.shape),
     op.View: _view,

@@ -15,8 +15,6 @@ from batchload.kernels.warp import PLACE_BYTES, fetch_all, places_of_row
 
 _f = np.float32
 _LANES = 32
-_ONE = 2**32  # in fixed point
-_SAFE = 0.01  # pixels; more than its steps can drift along a row
 _AT_EDGE, _OUTSIDE = -1.0, -2.0
 _left, _right = shuffle(range(4)), shuffle(range(3, 7))
 
@@ -27,7 +25,7 @@ def work_bytes(width: Size, channels: Size) -> Size:
 
 
 @helper
-def _slowly(
+def _edge_pixel(
     line: Any, to: int, image: Any, shape: Any, column: float, row: float, fill: Any
 ) -> None:
     """One pixel with any channels, whose neighbours may lie outside."""
@@ -45,13 +43,6 @@ def _slowly(
 
 
 @helper
-def _is_quick(shape: Any, column: float, row: float) -> bool:
-    """Whether 8 values can be read there from two rows of colour pixels, despite any rounding."""
-    height, width, channels = shape
-    return channels == 3 and _SAFE < column < width - 2 - _SAFE and _SAFE < row < height - 1 - _SAFE
-
-
-@helper
 def _blended(image: Any, place: int, length: int, across: Any, down: Any) -> Any:
     """A colour pixel and a spare value, from the four pixels whose first is at `place`."""
     upper = convert(load(image, place, 8), np.float32)
@@ -60,52 +51,8 @@ def _blended(image: Any, place: int, length: int, across: Any, down: Any) -> Any
     return multiply_add(_right(both) - _left(both), across, _left(both))
 
 
-@helper
-def _quickly(
-    line: Any, first: int, stop: int, image: Any, length: int, start: Any, step: Any
-) -> None:
-    column, row = integer(start[0] * _ONE), integer(start[1] * _ONE)
-    across, down = integer(step[0] * _ONE), integer(step[1] * _ONE)
-    for x in range(first, stop):
-        place = (row >> 32) * length + (column >> 32) * 3
-        right, below = _f(column & _ONE - 1) * _f(1 / _ONE), _f(row & _ONE - 1) * _f(1 / _ONE)
-        store(line, 3 * x, _blended(image, place, length, right, below))
-        column, row = column + across, row + down
-
-
 @Kernel
 def bilinear(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Own args: the 2×3 matrix of `warp.affine_nearest`. Constants: the fill."""
-    height, width, channels = shape = sizes(args, 0)
-    length = width * channels
-    before, after = view(source, height * length), view(target, height * length)
-    fill, line = view(constants, channels, after.dtype), view(work, length + _LANES, np.float32)
-    xx, xy, x_shift, yx, yy, y_shift = args[6], args[7], args[8], args[9], args[10], args[11]
-    x_centre, y_centre = (width - 1) / 2, (height - 1) / 2
-    fetch_all(source, len(before) * before.itemsize)
-    for y in range(height):
-        column = xy * (y - y_centre) - xx * x_centre + x_shift + x_centre
-        row = yy * (y - y_centre) - yx * x_centre + y_shift + y_centre
-        # The quick pixels of a row are one run, since a straight line leads through the source.
-        first, stop = 0, width
-        while first < stop and not _is_quick(shape, column + xx * first, row + yx * first):
-            first += 1
-        while first < stop and not _is_quick(
-            shape, column + xx * (stop - 1), row + yx * (stop - 1)
-        ):
-            stop -= 1
-        if first < stop:
-            start, step = (column + xx * first, row + yx * first), (xx, yx)
-            _quickly(line, first, stop, before, length, start, step)
-        for other in range(width - (stop - first)):  # last, since the run overshoots
-            x = other if other < first else other + stop - first
-            _slowly(line, x * channels, before, shape, column + xx * x, row + yx * x, fill)
-        for at in range(0, length, _LANES):
-            store_clipped(after, y * length + at, rounded(load(line, at, _LANES), after))
-
-
-@Kernel
-def perspective(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
     """Own args: the 3×3 matrix of `warp.perspective_nearest`. Constants: the fill."""
     height, width, channels = shape = sizes(args, 0)
     length = width * channels
@@ -133,6 +80,6 @@ def perspective(source: Any, target: Any, args: Any, constants: Any, work: Any) 
                 store(line, 3 * x, convert(load(fill, 0, 3), np.float32))
             else:
                 column, row = places[0, x] - 0.5, places[1, x] - 0.5
-                _slowly(line, x * channels, before, shape, column, row, fill)
+                _edge_pixel(line, x * channels, before, shape, column, row, fill)
         for at in range(0, length, _LANES):
             store_clipped(after, y * length + at, rounded(load(line, at, _LANES), after))

@@ -1,4 +1,4 @@
-"""Arithmetic on float32, rounded after each operation as MXNet's separate operators are."""
+"""Arithmetic on floats, rounded after each operation as MXNet's separate operators are."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ WORK_BYTES = 3 * 4 * _BLOCK
 @helper
 def _scale_plane(after: Any, before: Any, factor: Any, offset: Any, divisor: Any) -> None:
     for at in range(len(after)):
-        after[at] = (np.float32(before[at]) * factor + offset) / divisor
+        after[at] = (before[at] * factor + offset) / divisor
 
 
 @helper
 def _scale_block(after: Any, before: Any, start: int, count: int, operands: Any) -> None:
     for at in range(count):
         place = np.uintp(start + at)
-        value = np.float32(before[place]) * operands[at] + operands[_BLOCK + at]
+        value = before[place] * operands[at] + operands[_BLOCK + at]
         after[place] = value / operands[2 * _BLOCK + at]
 
 

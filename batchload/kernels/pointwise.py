@@ -35,33 +35,11 @@ def divide_and_split(source: Any, target: Any, args: Any, constants: Any, work: 
 
 
 @Kernel
-def standardise(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """(x - mean) / std on CHW. The constants are all the means, then all the stds."""
-    channels, height, width = sizes(args, 0)
-    shape = (channels, height * width)
-    before, after = view(source, shape), view(target, shape)
-    moments = view(constants, (2, channels), np.float32)
-    for channel in range(channels):
-        mean, std = moments[0, channel], moments[1, channel]
-        for at in range(height * width):
-            after[channel, at] = (before[channel, at] - mean) / std
-
-
-@Kernel
 def cast(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
     count = elements(args, 0)
     before, after = view(source, count), view(target, count)
     for at in range(count):
         after[at] = before[at]
-
-
-@Kernel
-def cast_to_narrow(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """Floats to integers of under 32 bits, wrapping as a C cast does: 300.7 becomes 44."""
-    count = elements(args, 0)
-    before, after = view(source, count), view(target, count)
-    for at in range(count):
-        after[at] = np.int32(before[at])
 
 
 @Kernel

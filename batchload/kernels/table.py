@@ -8,7 +8,7 @@ from typing import Callable
 import numpy as np
 
 # Takes a batch and returns one. It must be hashable, and must always give the same result.
-Pointwise = Callable[[np.ndarray], np.ndarray]
+TableStep = Callable[[np.ndarray], np.ndarray]
 
 
 class Table:
@@ -38,7 +38,7 @@ def identity(rank: int) -> Table:
 
 
 @functools.lru_cache(maxsize=256)
-def followed_by(table: Table, step: Pointwise) -> Table:
+def followed_by(table: Table, step: TableStep) -> Table:
     with np.errstate(all="ignore"):  # the data may never hold the values that overflow
         return Table(step(table.values), table.is_split)
 

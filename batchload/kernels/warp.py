@@ -61,13 +61,14 @@ def fetch_all(source: Any, size: int) -> None:
         prefetch(address_of(source) + at)
 
 
-@helper
-def _warp(source: Any, target: Any, args: Any, constants: Any, work: Any, matrix: Any) -> None:
+@Kernel
+def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
+    """HWC. Own args: the 2×3 matrix from (x, y) to the source's. Constants: the fill."""
     height, width, channels = sizes(args, 0)
     before = view(source, height * width * channels)
     after = view(target, (height, width * channels))
     fill = view(constants, channels, after.dtype)
-    xx, xy, x_shift, yx, yy, y_shift = matrix
+    xx, xy, x_shift, yx, yy, y_shift = args[6], args[7], args[8], args[9], args[10], args[11]
     if yx:
         fetch_all(source, len(before) * before.itemsize)
     x_centre, y_centre = (width - 1) / 2, (height - 1) / 2
@@ -76,13 +77,6 @@ def _warp(source: Any, target: Any, args: Any, constants: Any, work: Any, matrix
         first_column = xy * (y - y_centre) - xx * x_centre + x_shift + x_centre + 0.5
         first_row = yy * (y - y_centre) - yx * x_centre + y_shift + y_centre + 0.5
         _gather(after[y], before, (first_column, xx), (first_row, yx), sizes(args, 0), fill)
-
-
-@Kernel
-def affine_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """HWC. Own args: the 2×3 matrix from (x, y) to the source's. Constants: the fill."""
-    matrix = args[6], args[7], args[8], args[9], args[10], args[11]
-    _warp(source, target, args, constants, work, matrix)
 
 
 @helper
@@ -135,14 +129,6 @@ def _rotation(degrees: float, mode: float, height: Any, width: Any) -> tuple[Any
         else:
             zoom = min(width / box_width, height / box_height)
     return math.cos(angle), math.sin(angle), zoom
-
-
-@Kernel
-def rotate_nearest(source: Any, target: Any, args: Any, constants: Any, work: Any) -> None:
-    """HWC. Own args: the degrees and the kind of zoom. Constants: the fill."""
-    cosine, sine, zoom = _rotation(args[6], args[7], _f(args[0]), _f(args[1]))
-    along, across = np.float64(cosine * zoom), np.float64(sine * zoom)
-    _warp(source, target, args, constants, work, (along, -across, 0.0, across, along, 0.0))
 
 
 @helper

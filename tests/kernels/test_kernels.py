@@ -6,7 +6,7 @@ import re
 import numba
 import pytest
 
-from batchload.kernels import colour, patch, pointwise, resize, tone, warp
+from batchload.kernels import arithmetic, colour, patch, resize, tone, warp
 from batchload.kernels.compiler import OPTIONS
 from tests.helpers import run_python
 
@@ -28,7 +28,7 @@ reads_assembly = pytest.mark.skipif(
         (colour.hue, BYTES, "divps"),
         (colour.shift_channels, BYTES, "addps"),
         (patch.blend, FLOATS, "mulps"),
-        (pointwise.standardise, FLOATS, "divps"),
+        (arithmetic.scale, FLOATS, "divps"),
         (resize.bilinear_bytes, BYTES, "pmaddwd"),
         (tone.sharpness, BYTES, "mulps"),
         (warp.rotate_bilinear, FLOATS, "divps"),
@@ -47,7 +47,7 @@ SHARPNESS_FOR_ZEN_3 = """
     import os
     os.environ.update(NUMBA_CPU_NAME="znver3", NUMBA_CPU_FEATURES="+avx,+avx2")
     import numba
-    from batchload.kernels import compiler, tone
+    from batchload.kernels import arithmetic, compiler, tone
 
     pointers = map(numba.types.CPointer, (numba.uint8, numba.uint8, numba.float64))
     signature = numba.void(*pointers, numba.types.voidptr, numba.types.voidptr)
