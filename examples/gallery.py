@@ -69,7 +69,7 @@ def main(path):
         pictures[name], *marks = (field.asnumpy() for field in moved)
         boxes, points = [*boxes, marks[0]], [*points, marks[1]]
     images, titles = list(pictures.values()), list(pictures)
-    figure = batchload.show(images, titles, limit=len(images), boxes=boxes, keypoints=points)
+    figure = batchload.show(images, titles, columns=7, limit=35, boxes=boxes, keypoints=points)
     figure.savefig(path, dpi=90)
 
 
