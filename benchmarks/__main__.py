@@ -71,7 +71,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _run_suite(suite: str, options: argparse.Namespace) -> None:
-    import batchload  # noqa: F401  (on Python 3.12 it has to come before MXNet)
+    import batchload  # noqa: F401  (a checkout that is not installed has to come before MXNet)
 
     section = importlib.import_module(f"benchmarks.{suite}").run(options)
     print(section, end="\n\n", flush=True)

@@ -9,13 +9,12 @@ import argparse
 import pathlib
 import time
 
-from batchload import DataLoader, datasets  # on Python 3.12 it has to come before MXNet
-from batchload import transforms as T
-
-# isort: split
 import mxnet as mx
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
+
+from batchload import DataLoader, datasets
+from batchload import transforms as T
 
 TO_INPUT = [T.ToTensor(), T.Normalize((0.491, 0.482, 0.447), (0.247, 0.243, 0.262))]
 AUGMENT = [T.RandomCrop(32, pad=4), T.RandomFlipLeftRight()]

@@ -13,13 +13,12 @@ import argparse
 import pathlib
 from typing import Any
 
-import batchload
-from batchload import transforms as T
-
-# isort: split
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
+
+import batchload
+from batchload import transforms as T
 
 CLASSES = 8
 LEARNING_RATE = 0.5

@@ -10,14 +10,13 @@ import argparse
 import sys
 import time
 
-import batchload  # on Python 3.12 it has to come before MXNet
-from batchload import transforms as T
-
-# isort: split
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
 from mxnet.gluon.data.vision import transforms as gluon_transforms
+
+import batchload
+from batchload import transforms as T
 
 MEAN, STD = 0.286, 0.353
 

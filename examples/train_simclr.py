@@ -8,14 +8,13 @@ It trains on the sample of Fashion-MNIST that comes with batchload, or with --da
 import argparse
 import time
 
-import batchload  # on Python 3.12 it has to come before MXNet
-from batchload import transforms as T
-from batchload.cli.demo import SAMPLE
-
-# isort: split
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon, nd
+
+import batchload
+from batchload import transforms as T
+from batchload.cli.demo import SAMPLE
 
 TEMPERATURE = 0.2
 

@@ -9,15 +9,14 @@ reads Pascal VOC 2007 and 2012 from a folder instead. Needs GluonCV.
 import argparse
 import time
 
-import batchload  # on Python 3.12 it has to come before MXNet
-from batchload import targets
-from batchload import transforms as T
-
-# isort: split
 import gluoncv
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
+
+import batchload
+from batchload import targets
+from batchload import transforms as T
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIZE = 96

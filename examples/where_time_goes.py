@@ -11,12 +11,11 @@ import pathlib
 import tempfile
 import time
 
-import batchload  # on Python 3.12 it has to come before MXNet
-
-# isort: split
 import mxnet as mx
 import numpy as np
 from PIL import Image
+
+import batchload
 
 BATCH_SIZE, SIDE, CLASSES = 32, 32, 10
 

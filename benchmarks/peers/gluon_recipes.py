@@ -8,7 +8,7 @@ import pathlib
 import random
 from typing import Any, Iterator
 
-import batchload  # noqa: F401  (on Python 3.12 it has to come before MXNet)
+import batchload  # noqa: F401  (a checkout that is not installed has to come before MXNet)
 
 # isort: split
 import cv2

@@ -111,7 +111,7 @@ def test_pickles_of_what_a_loader_returns_and_raises(commit):
 def test_old_pickles_open_in_a_program_that_has_imported_nothing(commit):
     code = """
         import pickle, sys, zipfile
-        import batchload  # on Python 3.12 it has to come before MXNet
+        import batchload  # as in conftest.py, before MXNet
 
         with zipfile.ZipFile(sys.argv[1]) as archive:
             for name in "results", "DataLoader":
