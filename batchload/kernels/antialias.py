@@ -47,6 +47,8 @@ _tap0, _tap1, _tap2, _tap3 = (
     for tap in range(4)
 )
 _three_of_four = shuffle([lane for lane in range(16) if lane % 4 < 3] + [ZERO] * 4)
+_even, _odd = shuffle(range(0, 16, 2)), shuffle(range(1, 16, 2))
+_even_pairs, _odd_pairs = shuffle(range(0, 8, 2)), shuffle(range(1, 8, 2))
 
 
 def most_taps(size: Size, new_size: Size, interpolation: Size) -> Size:
@@ -128,15 +130,30 @@ def _four_colour_pixels(image: Any, row: int, starts: Any, table: Any, at: int, 
 
 
 @helper
+def _four_grey_pixels(image: Any, row: int, starts: Any, table: Any, at: int, taps: int) -> Any:
+    total = repeat(np.int32(0), 16)
+    for tap in range(0, taps, 4):
+        values = convert(gather(image, row + tap, starts, 4), np.int32)
+        total = total + values * load(table, at + 16 * tap, 16)
+    pairs = _even(total) + _odd(total)
+    return _as_bytes(_even_pairs(pairs) + _odd_pairs(pairs) + _HALF)
+
+
+@helper
 def _across(
     after: Any, to: int, before: Any, row: int, starts: Any, table: Any, taps: int, channels: int
 ) -> None:
     """One row. What overshoots it is written again with the next."""
     x, room, last_start = 0, table.shape[1], len(before) - row - 3 * taps - 16
     weights = view(integer(table.ctypes.data), table.size, np.int32)
-    while channels == 3 and x + 4 <= len(starts) and starts[np.uintp(x + 3)] <= last_start:
-        four = _four_colour_pixels(before, row, load(starts, x, 4), weights, 4 * room * x, taps)
-        store_clipped(after, to + 3 * x, four)
+    is_usual = channels == 1 or channels == 3
+    while is_usual and x + 4 <= len(starts) and starts[np.uintp(x + 3)] <= last_start:
+        own, at = load(starts, x, 4), 4 * room * x
+        if channels == 1:
+            store_clipped(after, to + x, _four_grey_pixels(before, row, own, weights, at, taps))
+        else:
+            four = _four_colour_pixels(before, row, own, weights, at, taps)
+            store_clipped(after, to + 3 * x, four)
         x += 4
     for channel in range(channels):
         for rest in range(x, len(starts)):
@@ -182,6 +199,7 @@ def resize(source: Any, target: Any, args: Any, constants: Any, work: Any) -> No
     weights = view(address_of(work) + 8 * room, room, np.int32)
     starts = view(address_of(work) + 12 * room, columns, np.int32)
     # The weights across: for each group of four pixels and each tap, a pixel's for each channel.
+    # With one channel, the lanes of every fourth tap hold its weight and those of the next three.
     at_table = address_of(work) + 12 * room + 4 * columns
     table = view(at_table, (columns + 3 >> 2, room, 16), np.int32)
     halfway = rows * length if is_down_first else count * columns * channels
@@ -194,6 +212,8 @@ def resize(source: Any, target: Any, args: Any, constants: Any, work: Any) -> No
         for tap in range(room):
             weight = np.int32(weights[tap] if tap < taps else 0)
             store(table[x >> 2, tap], 4 * (x & 3), repeat(weight, 4))
+            if channels == 1:
+                table[x >> 2, tap & -4, 4 * (x & 3) + (tap & 3)] = weight
 
     before, stride = view(source, full_height * full_width * channels), full_width * channels
     start = (top + upper) * stride + (left + leftmost) * channels

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from batchload.bridge.arrays import ArrayLibrary
+from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.rules import pillow
 from batchload.capture.rules.calls import Change
 from batchload.capture.rules.table import RULES
@@ -21,9 +22,11 @@ from batchload.formats.seeking import SeekIndex
 from batchload.fusion.chain import UINT8, Chain
 from batchload.fusion.rules import add_to
 from batchload.graph.expr import Expr
+from batchload.graph.operations import Crop
 from batchload.graph.types import ArrayType
 
 _ZERO = np.zeros(1, np.int64)
+_EVERYTHING = 0, 2**31, 0, 2**31
 _NO_INDEX = SeekIndex(0, 0)  # for workers
 
 _scratch = Scratch()
@@ -45,20 +48,25 @@ def blank_result(name: str, function: Any, image: Any, core: Any) -> Any:
 
 def computed(expr: Expr, index: SeekIndex | None) -> np.ndarray:
     """Only what the last crop shows is decoded and resampled."""
-    source = expr.source
+    source, index = expr.source, _NO_INDEX if index is None else index
+    if not expr.operations and type(source) is Encoded:
+        return _decoded(source, _EVERYTHING, index, np.empty(math.prod(source.shape), UINT8))
+    if type(source) is np.ndarray and set(map(type, expr.operations)) == {Crop}:
+        return evaluate(expr).copy()
     program = add_to(Chain(source.shape, UINT8), expr.operations).finish()
     assert program.shape == expr.type.shape  # kernels trust their arguments
     if type(source) is not np.ndarray:
-        source = _decoded(source, program.region_read, _NO_INDEX if index is None else index)
+        (memory,) = _scratch.arrays(math.prod(source.shape))
+        source = _decoded(source, program.region_read, index, memory)
     source, values = np.ascontiguousarray(source), np.empty(expr.type.shape, UINT8)
     pixels = Pixels(source.ctypes.data, 0, _ZERO, source.shape, UINT8, source)
     program.run(pixels, values.ctypes.data)
     return values
 
 
-def _decoded(jpeg: Encoded, region: Any, index: SeekIndex) -> np.ndarray:
-    """At least that region, until this thread's next call."""
-    (memory,), shapes = _scratch.arrays(math.prod(jpeg.shape)), np.array([jpeg.shape])
+def _decoded(jpeg: Encoded, region: Any, index: SeekIndex, memory: np.ndarray) -> np.ndarray:
+    """At least that region."""
+    shapes = np.array([jpeg.shape])
     regions = inside(np.array([region]), shapes)
     is_done = index.decode([jpeg.data], [jpeg.key], shapes, regions, _ZERO, memory)[0]
     return memory.reshape(jpeg.shape) if is_done else jpeg.decode()

@@ -25,7 +25,8 @@ from batchload.capture.deferred.session import Session
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
 
-_FEWEST_PIXELS = 160 * 160  # below that, Pillow is done before a program of kernels is made
+# Pixels of an image. With fewer, Pillow is done before a program of kernels is made.
+_FEWEST_DECODED, _FEWEST_COPIED = 100_000, 10_000
 _LONGEST_CHAIN = 16
 _MOST_NEW_BYTES = 24 << 20
 _CLASSES = (Image.Image, *image_files.CODECS)
@@ -70,23 +71,22 @@ class _Batch:
 
     def record(self, name: str, function: Any, image: Any, args: Any, kwargs: Any) -> Any:
         """The result of the call as a lazy image, or None if Pillow has to make the call."""
-        from batchload.capture.deferred import image_calls  # it loads Numba
+        pending = _pending_of(image)
+        if pending is None and image.height * image.width < _FEWEST_COPIED:
+            return None
+        from batchload.capture.deferred import image_calls  # here, since it loads Numba
         from batchload.capture.rules import pillow
 
-        pending, size = _pending_of(image), image.height * image.width
-        if not size or (pending is None and size < _FEWEST_PIXELS and name != "Image.resize"):
-            return None
         given = pending.expr.type if pending else _type_of(image)
         if (change := image_calls.change_for(name, given, image.mode, args, kwargs)) is None:
             return None
-        if pending is None:
-            is_large = max(size, math.prod(change.type.shape[:2])) >= _FEWEST_PIXELS
-            if not (is_large and (pillow.is_heavy(change) or image_files.is_unread(image))):
-                return None
+        is_heavy = pending is None and pillow.is_heavy(given, change)
+        if not (pending or is_heavy or (_is_large(image) and image_files.is_unread(image))):
+            return None
         if not image_calls.agrees(name, function):
             return None
         if (pending := pending or self.open(image)) is None:
-            if not pillow.is_heavy(change):
+            if not is_heavy:
                 return None
             pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(given.shape)
             pending = self._start(image, pixels)
@@ -149,6 +149,10 @@ def begin(session: Session) -> None:
     _current.batch = batch
 
 
+def _is_large(image: Any) -> bool:
+    return image.height * image.width >= _FEWEST_DECODED
+
+
 def _type_of(image: Any) -> ArrayType:
     shape = image.height, image.width, len(image.getbands())
     return ArrayType(ArrayLibrary.NUMPY, shape, np.dtype(np.uint8))
@@ -165,7 +169,9 @@ def _fill(image: Any) -> None:
     with pending.batch.lock:  # the code may hand its images to other threads
         if _pending_of(image) is pending:
             height, width, _ = pending.expr.type.shape
-            real = image._new(pending.core.crop((0, 0, width, height)))
+            real = Image.new(pending.core.mode, (width, height), None)
+            if real.mode == "P":  # a crop has the palette
+                real.im = pending.core.crop((0, 0, width, height))
             real.frombytes(pending.values())
             vars(image)[CORE] = real.im
 
@@ -185,7 +191,7 @@ def _tobytes(original: Callable[..., bytes]) -> Callable[..., bytes]:
 
     def tobytes(self: Any, *args: Any, **kwargs: Any) -> bytes:
         if batch := _current.batch:
-            if batch.reader.shared or self.height * self.width >= _FEWEST_PIXELS:
+            if batch.reader.shared or _is_large(self):
                 batch.open(self)
             if not (args or kwargs) and (pending := _pending_of(self)):
                 return pending.values().tobytes()

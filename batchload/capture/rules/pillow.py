@@ -38,6 +38,7 @@ _TRANSPOSES: dict[int, tuple[op.Operation, ...]] = {
 _LONGEST_SIDE = 1 << 14
 _THINNEST = 100  # height over width; beyond it, some versions of Pillow resize in another order
 _LARGEST_SIGMA = 16  # our blur's time grows with it, and Pillow's does not
+_FEWEST_HEAVY_BYTES = 150_000
 _FARTHEST = 32000  # pixels; Pillow's fixed-point coordinates reach a little further
 
 
@@ -128,9 +129,10 @@ def joined(operations: tuple[Any, ...], change: Change) -> tuple[op.Operation, .
     return (*both[:-2], op.Remake(run, change.type))
 
 
-def is_heavy(change: Change) -> bool:
+def is_heavy(given: ArrayType, change: Change) -> bool:
     """Whether the kernels save more on it than it costs to copy an image out of Pillow and back."""
-    last = change.operations[-1] if change.operations else None
+    is_large = max(math.prod(given.shape), math.prod(change.type.shape)) >= _FEWEST_HEAVY_BYTES
+    last = change.operations[-1] if change.operations and is_large else None
     if type(last) is op.PillowResize:
         return last.interpolation != op.NEAREST
     if type(last) is op.Remake:

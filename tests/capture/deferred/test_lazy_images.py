@@ -37,6 +37,14 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_images_count_as_large():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lazy_images, "_FEWEST_DECODED", 20_000)
+        patch.setattr(pillow, "_FEWEST_HEAVY_BYTES", 20_000)
+        yield
+
+
 def opened(name="4:2:0"):
     return Image.open(io.BytesIO(FILES[name]))
 
