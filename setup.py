@@ -115,7 +115,7 @@ setup(
     ],
     extras_require={
         "plot": ["matplotlib"],
-        "test": ["hypothesis", "matplotlib", "pytest", "pytest-xdist"],
+        "test": ["hypothesis", "ipython", "matplotlib", "pytest", "pytest-xdist"],
         "lint": ["import-linter>=2.6", "mypy<3", "ruff~=0.17.8"],
         "docs": ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.30", "ruff"],
         "notebooks": ["ipykernel", "matplotlib", "nbclient", "nbconvert", "nbformat"],

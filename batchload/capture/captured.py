@@ -125,7 +125,7 @@ class Captured(Subject):
         found = _inherited(bases, f"__{operator}__", self.trace.guards)
         if not isinstance(found, types.FunctionType):
             return None
-        self.trace.user_file = self.trace.user_file or found.__code__.co_filename
+        self.trace.entered[found.__code__] = f"{self._name}.__{operator}__"
         return rebound(found, self.trace, self._sandbox.wrap)
 
     def _get(self, key: Any, default: Any = None, /) -> Any:
@@ -188,7 +188,7 @@ class Captured(Subject):
     def _python_callable(self) -> Callable[..., Any]:
         function, wrap = self._value, self._sandbox.wrap
         if isinstance(function, types.FunctionType):
-            self.trace.user_file = self.trace.user_file or function.__code__.co_filename
+            self.trace.entered[function.__code__] = self._name
             return rebound(function, self.trace, wrap)
         if isinstance(function, types.MethodType):
             owner = wrap(function.__self__, "self")

@@ -28,8 +28,6 @@ from batchload.steps import trees
 from batchload.steps.columns import Column
 from batchload.steps.guards import MISSING
 
-USE_GETITEMS = "give the dataset a __getitems__(indices)"
-
 _ON_KEYS = (
     int,
     operators.neg,

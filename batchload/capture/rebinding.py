@@ -31,7 +31,7 @@ def rebound(function: types.FunctionType, trace: Trace, wrap: ProxyMaker) -> Cal
     found = survey(code)
     if found.violation is not None:
         line, reason, advice = found.violation
-        trace.refuse(reason, advice, location=f"{code.co_filename}:{line}")
+        trace.refuse(reason, advice, code=code, line=line)
     trace.tests_identity |= found.tests_identity
     cells = tuple(
         _cell(cell, name, trace, wrap)

@@ -1,6 +1,6 @@
-"""Tell, without running it, whether per-sample code leaves all its image work to MXNet.
+"""Tell, without running it, which libraries per-sample code calls.
 
-The answer only chooses where the code runs, so it may be a guess. In doubt it is no.
+The answer only chooses where the code runs and what `explain()` advises, so it may be a guess.
 """
 
 from __future__ import annotations
@@ -8,15 +8,14 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
-import os
 import sys
-import sysconfig
 import types
 from typing import Any, Iterable, Iterator
 
 import numpy as np
 
 from batchload.bridge import arrays
+from batchload.common.naming import is_library_file
 from batchload.common.nesting import with_nested
 
 _IMAGE_MODULES = ("mxnet.image", "mxnet.ndarray.gen_image", "mxnet.gluon.data.vision.transforms")
@@ -38,30 +37,34 @@ _CALLED_UNNAMED = (
 _MOST_ITEMS, _MOST_OBJECTS = 32, 5000
 
 
-class _OtherWork(Exception):
-    pass
-
-
 def leaves_images_to_mxnet(functions: Iterable[Any], gets_mxnet: bool) -> bool:
     """`gets_mxnet` says that the functions are handed NDArrays."""
-    reach = _Reach()
-    try:
-        reach.follow(functions)
-    except Exception:  # also whatever an odd object raises when it is looked at
-        return False
-    return (gets_mxnet or reach.has_image_calls) and "asnumpy" not in reach.names
+    reach = _Reach(functions)
+    return reach.is_light and (gets_mxnet or reach.has_image_calls)
+
+
+def library_calls(function: Any) -> tuple[set[str], bool]:
+    """Such as "cv2.imread", and whether all work on images seems to be MXNet's."""
+    reach = _Reach([function])
+    return reach.calls, reach.is_light
 
 
 class _Reach:
     """What code can get at: of modules, classes and objects, the attributes that it names."""
 
-    def __init__(self) -> None:
+    def __init__(self, functions: Iterable[Any]) -> None:
         self.names = set(_CALLED_UNNAMED)
-        self.has_image_calls = False
+        self.calls: set[str] = set()
+        self.has_image_calls, self.is_light = False, True
         self._seen: dict[int, Any] = {}
         self._namespaces: list[Any] = []
+        try:
+            self._follow(functions)
+        except Exception:  # also whatever an odd object raises when it is looked at
+            self.is_light = False
+        self.is_light &= "asnumpy" not in self.names
 
-    def follow(self, values: Iterable[Any]) -> None:
+    def _follow(self, values: Iterable[Any]) -> None:
         pending = list(values)
         while pending:
             while pending:
@@ -70,7 +73,7 @@ class _Reach:
                     self._seen[id(value)] = value
                     pending += self._parts(value)
                 if len(self._seen) > _MOST_OBJECTS:
-                    raise _OtherWork
+                    raise OverflowError
             named = (each[name] for each in self._namespaces for name in self.names & each.keys())
             pending = [value for value in named if id(value) not in self._seen]
 
@@ -123,25 +126,26 @@ class _Reach:
         yield from (function.__defaults__, function.__kwdefaults__)
 
     def _is_users(self, value: Any) -> bool:
-        """For a function or a class. Raises for a library's that may be more than light."""
+        """For a function or a class. GluonCV's code is followed like the user's."""
         owner = value if getattr(value, "__module__", None) else getattr(value, "__self__", value)
         module = str(getattr(owner, "__module__", None) or type(owner).__module__)
         if isinstance(value, types.FunctionType):  # MXNet's operators give no true `__module__`
             module = str(value.__globals__.get("__name__", module))
+        if owner is None and getattr(sys.modules.get("cv2"), value.__name__, None) is value:
+            module = "cv2"  # whose functions name no module
         package = module.partition(".")[0]
+        is_users = module == "__main__" or not _is_installed(module)
+        if not is_users:
+            self.calls.add(f"{package}.{value.__name__}")
         self.has_image_calls |= module.startswith(_IMAGE_MODULES)
         if package in _LIGHT_PACKAGES or module.startswith("numpy.random"):
             return False
         if package == "numpy" and value.__name__ in _LIGHT_NUMPY:
             return False
-        if module != "__main__" and _is_installed(module):
-            raise _OtherWork
-        return True
+        self.is_light &= is_users
+        return is_users or package == "gluoncv"
 
 
 def _is_installed(module: str) -> bool:
     path = getattr(sys.modules.get(module), "__file__", None) or ""
-    if not path.endswith(".py"):
-        return True
-    is_standard = os.path.normcase(path).startswith(os.path.normcase(sysconfig.get_path("stdlib")))
-    return is_standard or "site-packages" in path or "dist-packages" in path
+    return not path.endswith(".py") or is_library_file(path)

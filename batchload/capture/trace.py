@@ -6,14 +6,15 @@ A `Proxy` forwards everything that is done with it to its `Subject`, which recor
 from __future__ import annotations
 
 import sys
+import traceback
 from typing import Any, Callable, NoReturn
 
 import numpy as np
 
+from batchload.common.naming import file_name, is_library_file
 from batchload.steps.guards import MISSING, Guards
 from batchload.steps.inputs import Inputs
 
-TO_BATCH = "move it into a function for transform_batch"
 NO_SIDE_EFFECT = "take that out of the transform"
 TRACED_GLOBALS = "__traced__"  # a key that marks the globals of traced code
 
@@ -38,17 +39,21 @@ class Trace:
         self.skips_check = False  # whether the calls cannot be compared, as where they draw
         self.needs_check = False  # whether anything but batchload's own transforms ran
         self.tests_identity = False  # whether `is None` may have been asked of a field
-        self.user_file = ""
-        self.advice = TO_BATCH  # for an error that has none of its own
+        self.entered: dict[Any, str] = {}  # by code: what the caller of that function called it
         self.reader: Callable[..., Any] | None = None  # set while a `__getitem__` runs
 
     def refuse(
-        self, reason: str, advice: str = "", for_any_input: bool = True, location: str = ""
+        self,
+        reason: str,
+        advice: str = "",
+        for_any_input: bool = True,
+        code: Any = None,
+        line: int = 0,
     ) -> NoReturn:
-        """End the trace. Only the first reason is kept."""
+        """End the trace. Only the first reason is kept. `code` is for one that has not started."""
         if self.error is None:
-            parts = (location or self._location(), f"{reason}; {advice or self.advice}")
-            self.error = TraceError(": ".join(filter(None, parts)), for_any_input)
+            text = "; ".join(filter(None, (reason, advice)))
+            self.error = TraceError(self._located(text, code, line), for_any_input)
         raise self.error
 
     def attempt(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -58,21 +63,24 @@ class Trace:
         """
         try:
             return action(*args, **kwargs)
-        except Exception as error:
-            reason = f"raised {type(error).__name__} on a trial sample"
+        except Exception:
+            reason = "needs the sample's real values"
         self.refuse(reason, for_any_input=False)
 
     def read(self, subject: Subject, operator: str, args: tuple[Any, ...]) -> Any:
         """The result of an operator or an `.attribute` that reads the dataset, or `MISSING`."""
         return self.attempt(self.reader, subject, operator, args) if self.reader else MISSING
 
-    def _location(self) -> str:
-        frame: Any = sys._getframe()
-        while frame is not None:
-            if TRACED_GLOBALS in frame.f_globals and frame.f_code.co_filename == self.user_file:
-                return f"{self.user_file}:{frame.f_lineno}"
-            frame = frame.f_back
-        return ""
+    def _located(self, text: str, code: Any, line: int) -> str:
+        """At the user's innermost line. What a library does inside is of no use to the user."""
+        frames = traceback.walk_stack(sys._getframe())
+        places = [(it.f_code, at) for it, at in frames if TRACED_GLOBALS in it.f_globals]
+        for each, at in [(code, line)] * bool(code) + places:
+            if not is_library_file(each.co_filename):
+                return f"{file_name(each.co_filename)}:{at}: {text}"
+            if each in self.entered:
+                text = f"calls {self.entered[each]}, which has no batched equal"
+        return text
 
 
 class Subject:

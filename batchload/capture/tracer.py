@@ -12,10 +12,10 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.capture import checking, stock
 from batchload.capture.captured import Captured
-from batchload.capture.indexing import USE_GETITEMS, ItemCall
+from batchload.capture.indexing import ItemCall
 from batchload.capture.samples import Sample
 from batchload.capture.sandbox import Sandbox
-from batchload.capture.trace import TO_BATCH, Trace, TraceError, is_plain, subject_of
+from batchload.capture.trace import Trace, TraceError, is_plain, subject_of
 from batchload.capture.values import Storage
 from batchload.common.errors import RowProblem
 from batchload.common.naming import location_of, name_of
@@ -54,7 +54,7 @@ class Tracer(Lowerer):
             reason = str(trace.error or "")
             while results and (mismatch := _mismatch(stages, trace, results, batch)):
                 results.pop()
-                reason = f"{mismatch}; {TO_BATCH}"
+                reason = mismatch
         if len(results) < len(stages):
             return Lowering(None, guards, trace.tests_identity, Obstacle(len(results), reason))
         bound = BoundGraph(Graph(inputs.types, results[-1]), delivers)
@@ -163,8 +163,6 @@ def _proxies(sandbox: Sandbox, outputs: Any) -> Any:
 
 def _apply(sandbox: Sandbox, call: SampleCall, sample: Any) -> Any:
     trace, function = sandbox.trace, call.function
-    trace.user_file = ""
-    trace.advice = USE_GETITEMS if isinstance(function, ItemCall) else TO_BATCH
     if call.reason:
         trace.error = TraceError(call.reason, for_any_input=True)
         raise trace.error

@@ -35,7 +35,7 @@ ADDED_ATTRIBUTES: dict[str | None, dict[str, Any]] = {
         "_DataLoader__output": "mxnet",
     },
     "Schedule": {"_history": None, "held": None},
-    "Stats": {"_last": (0, ())},
+    "Stats": {"_recent": ()},
     "batchify.Pad": {"_num_shards": 1},
     "datasets.ImageFolderDataset": {"_is_recursive": False},
     "datasets.ImageListDataset": {"_advice": ""},

@@ -168,7 +168,7 @@ class Executor:
         if self._in_caller is not None:
             return (
                 f"per-sample Python in the calling thread, and its MXNet calls on {threads}, since "
-                'each spawned worker would load MXNet; for slow code, pass backend="processes"'
+                "each spawned worker would load MXNet"
             )
         if self._trial is not None:
             return f"inline, or on {threads} if a batch takes over {HAND_OFF_SECONDS * 1000:g} ms"

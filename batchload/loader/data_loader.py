@@ -11,6 +11,7 @@ import weakref
 from typing import Any, Callable, Iterator
 
 from batchload.bridge import devices, export
+from batchload.common.limits import usable_cores
 from batchload.common.stored import set_state, stored
 from batchload.execution.executor import Executor
 from batchload.execution.settings import Settings
@@ -19,8 +20,9 @@ from batchload.loader.arguments import LoaderArguments
 from batchload.loader.data_iter import LoaderIter
 from batchload.loader.epoch import Delivery, Epoch
 from batchload.loader.progress import with_bar
-from batchload.loader.stats import Stats
-from batchload.planning.explain import Explanation
+from batchload.loader.stats import Stats, seconds_per_sample
+from batchload.planning.advice import Situation
+from batchload.planning.explain import Explanation, advised_rows
 from batchload.planning.planner import Plan, plan_for
 from batchload.sampling.order import batch_count
 from batchload.sampling.schedule import HeldState, Schedule
@@ -241,9 +243,22 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
             self.__schedule.give_back(epoch.order)
 
     def explain(self) -> Explanation:
-        """Say how each step runs, and why any runs per sample. The result prints as a table."""
+        """Say how each step runs, and what would help. The result prints as a table.
+
+        Call it after a few batches, when the loader has seen your code run and has timed it.
+        """
         plan, executor = self.__prepare()
-        return Explanation(plan.lines(), executor.describe())
+        may_have_workers = self.__settings.backend != "inline" and usable_cores() > 1
+        situation = Situation(
+            wait_share=self.stats.wait_share if self.stats.batches > 2 else None,
+            is_vectorized=self.__vectorize is not False,
+            has_cache=bool(self.__cache),
+            spare_cores=(usable_cores() - self._num_workers) * may_have_workers,
+            workers=self._num_workers,
+            is_left_to_caller=executor.needs_caller,
+        )
+        rows = advised_rows(plan, seconds_per_sample(self.stats), situation)
+        return Explanation(list(rows), executor.describe())
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`. Without this, epochs count up from 0.

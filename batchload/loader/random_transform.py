@@ -52,6 +52,8 @@ class _Index(NamedTuple):
 
 
 class _Choices(Alternatives):
+    _shown_as = "RandomTransformDataLoader"
+
     def __init__(self, dataset: Any, functions: Sequence[Any], may_vectorize: bool) -> None:
         self._parts, self._may_vectorize = [dataset, *functions], may_vectorize
         self._datasets = [dataset.transform(function) for function in functions]

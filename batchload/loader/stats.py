@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import statistics
 from typing import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from batchload.common.stored import stored
 from batchload.steps.batch import Timing
 
 _RECENT_BATCHES = 4096
+_EXPLAINED_BATCHES = 8
 
 
 @stored
@@ -51,7 +53,7 @@ class Stats:
         self.stage_times: dict[str, float] = {}
         self._loop_time = 0.0
         self._waits: collections.deque[float] = collections.deque(maxlen=_RECENT_BATCHES)
-        self._last: tuple[int, Sequence[Timing]] = 0, ()
+        self._recent: list[tuple[int, Sequence[Timing]]] = []  # samples and timings of batches
 
     @property
     def throughput(self) -> float:
@@ -99,7 +101,7 @@ def record(
     stats.queue_depth = ready
     stats._loop_time += lap
     stats._waits.append(wait)
-    stats._last = samples, timings
+    stats._recent = [*stats._recent[1 - _EXPLAINED_BATCHES :], (samples, timings)]
     stage_times = stats.stage_times
     for stage, _, seconds, _ in timings:
         stage_times[stage] = stage_times.get(stage, 0.0) + seconds
@@ -107,4 +109,13 @@ def record(
 
 def last_batch(stats: Stats) -> tuple[int, Sequence[Timing]]:
     """Its number of samples and its stages' times, for the progress bar and the profiler."""
-    return stats._last
+    return stats._recent[-1] if stats._recent else (0, ())
+
+
+def seconds_per_sample(stats: Stats) -> dict[str, float]:
+    """For each stage, in the latest batches. The lower median leaves compiling out."""
+    found = collections.defaultdict(list)
+    for samples, timings in stats._recent:
+        for stage, _, seconds, _ in timings:
+            found[stage].append(seconds / samples)
+    return {stage: statistics.median_low(times) for stage, times in found.items()}

@@ -39,7 +39,7 @@ from batchload.transforms import Cast, Rotate
 from batchload.transforms.compose import is_per_sample_safe
 from batchload.transforms.views import Nesting
 
-_AS_WRITTEN = "vectorize=False"
+_AS_WRITTEN = "runs as written; leave vectorize=False out"
 _MAY_BE_ROUNDED = "your batchify_fn may round its floats, so MXNet computes them"
 _FIRST_SAMPLES = 4
 _LARGEST_BATCHED = 1 << 20  # bytes of a sample that is made for its whole batch, to wait its turn

@@ -51,8 +51,12 @@ class Plan:
         self.rest = steps[len(self.ahead) :]
         self.native = _native(source, steps)
         # Gives the steps for a batch for which a subset or a concatenation leaves the plan.
-        self.as_written: Callable[[], list[Step]] | None = None
+        self.as_written: Any = None
         self.guards, self._given = guards, given
+
+    @property
+    def has_run_as_written(self) -> bool:
+        return bool(self.as_written and self.as_written.cache_info().currsize)
 
     def is_for(self, *given: Any) -> bool:
         return all(map(operator.is_, given, self._given)) and self.guards.hold()

@@ -32,6 +32,7 @@ from batchload.stock import gluon_data
 Stage = Union[SampleCall, Attached, Step]
 
 _FIRST_INNER_STREAM = 1 << 16
+_ONE_BY_ONE = "reads one sample at a time"
 _TRANSFORMING = (Batched, Presets, gluon_data.Mapped)
 
 
@@ -88,7 +89,7 @@ def _innermost(
     if type(dataset) is Joined:
         if (found := files.joined_source(dataset, reorderings)) is not None:
             return found.source, [], found.parts, found.function
-        call = SampleCall(dataset, Passing.WHOLE, stream=-1, reason="reads one sample at a time")
+        call = SampleCall(dataset, Passing.WHOLE, stream=-1, reason=_ONE_BY_ONE)
         reorderings.append(dataset.pairs)
         return IndexSource(dataset.name, reorderings), [call], [], None
     if reads_batches(dataset):
@@ -106,8 +107,7 @@ def _innermost(
     field = Field.of(values)
     if field is not None:
         return ArraySource(name, reorderings, field), [], [values], None
-    reason = "reads one sample at a time; give the dataset a __getitems__(indices)"
-    call = SampleCall(dataset.__getitem__, Passing.WHOLE, stream=-1, reason=reason)
+    call = SampleCall(dataset.__getitem__, Passing.WHOLE, stream=-1, reason=_ONE_BY_ONE)
     return (
         IndexSource(name, reorderings),
         [call],

@@ -14,6 +14,7 @@ from batchload.steps.base import ExplainRow, Step, run_step, without_bad_rows
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
+from batchload.steps.user_code import per_sample_line
 
 
 class PresetStep(Step):
@@ -23,6 +24,7 @@ class PresetStep(Step):
         self.stream, self.label = stream, name_of(presets[0])
         self._presets, self._recipes = list(presets), list(map(recipe_of, presets))
         self._as_written = [SampleStep([SampleCall(it, Passing.SPREAD, stream)]) for it in presets]
+        self._has_fallen_back = False
 
     def run(self, batch: Batch) -> None:
         index: Any = batch.task.indices[0]
@@ -31,9 +33,14 @@ class PresetStep(Step):
         try:
             without_bad_rows(action, batch, self.label)
         except Unusual:
+            self._has_fallen_back = True
             run_step(self._as_written[choice], batch)
 
     def lines(self) -> list[ExplainRow]:
+        if self._has_fallen_back:
+            return [
+                per_sample_line(self._presets[0], "has met samples that are not the usual ones")
+            ]
         return [ExplainRow(self.label, "batched", "GluonCV's preset, for 8-bit RGB images")]
 
     def fallbacks(self) -> Sequence[Step]:

@@ -81,8 +81,8 @@ def _remedy(loop: Loop) -> str:
         return _REMEDIES[loop.source]
     workers = "more workers if cores are idle" if loop.has_workers else "num_workers if it is 0"
     return (
-        "Try print(loader.explain()), which names any step that runs per sample and how to batch "
-        f"it; then {workers}, and cache= if the time goes on decoding."
+        "Try print(loader.explain()), which names any step that runs per sample and what would "
+        f"help; then {workers}, and cache= if the time goes on decoding."
     )
 
 

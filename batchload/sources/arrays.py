@@ -186,7 +186,7 @@ class ArraySource(Source):
     def lines(self) -> list[ExplainRow]:
         if all(field.is_batched() for field in self._fields):
             return [ExplainRow(self.name, "batched read", ", ".join(map(str, self._fields)))]
-        note = "a list of objects is collated one by one; an ArrayDataset of arrays is faster"
+        note = "holds a list of objects; if they have one shape, stack them into arrays"
         return [ExplainRow(self.name, PER_SAMPLE, note, is_batched=False)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dis
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,12 @@ class GetItemsStep(Step):
                 )
 
     def lines(self) -> list[ExplainRow]:
-        return [ExplainRow(self.label, "one call a batch", location_of(self.dataset.__getitems__))]
+        function = self.dataset.__getitems__
+        row = ExplainRow(self.label, "one call a batch", location_of(function))
+        if not _may_loop_over_samples(function):
+            return [row]
+        note = f"{row.note}: loops over its samples"
+        return [row._replace(note=note, is_batched=False, function=function)]
 
     def _drop_bad_samples(self, batch: Batch, indices: list[Any]) -> bool:
         for row, index in enumerate(indices):
@@ -102,6 +108,16 @@ class GetItemsStep(Step):
         # Copied, since it may be a view of the dataset or a buffer that is filled again.
         values = np.array(arrays.view(value))
         return Items(list(values)) if values.dtype == object else Rows(values, None, library)
+
+
+def _may_loop_over_samples(function: Any) -> bool:
+    """A loop over an attribute, such as `self.arrays`, is taken to be one over fields."""
+    code = getattr(function, "__code__", None)
+    steps = list(dis.get_instructions(code)) if code else []
+    return any(
+        (step.opname == "GET_ITER" and before.opname != "LOAD_ATTR") or step.argval == "__getitem__"
+        for before, step in zip(steps, steps[1:])
+    )
 
 
 def _are_fields(result: list[Any], count: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import threading
 import time
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 from batchload.bridge import arrays, profiler
 from batchload.common.errors import RowProblem
@@ -36,6 +36,7 @@ class ExplainRow(NamedTuple):
     runs: str
     note: str = ""
     is_batched: bool = True
+    function: Any = None  # the per-sample code, for which `explain()` adds advice
 
     def noting(self, note: str) -> ExplainRow:
         if note in self.note:

@@ -17,6 +17,7 @@ from batchload.stock.known import batchify_settings
 
 Function = Callable[[Any], Any]
 
+_ONE_BY_ONE = "takes its samples one by one; if it only stacks or pads, use batchload.batchify"
 _RUNS_FIRST = (
     "The batchify_fn runs before transform_batch, so leave it out if that does the resizing"
 )
@@ -74,7 +75,7 @@ class BatchifyStep(Step):
     def lines(self) -> list[ExplainRow]:
         if self.runs is Runs.ANYWHERE:
             return [ExplainRow(self.label, "batched", "writes each sample once, into the result")]
-        return [per_sample_line(self.function, "a batchify_fn takes its samples one by one")]
+        return [per_sample_line(self.function, _ONE_BY_ONE)]
 
     def _join_good_samples(self, batch: Batch) -> Any:
         count = len(batch)

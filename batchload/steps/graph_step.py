@@ -99,7 +99,11 @@ class GraphStep(Step):
             elif isinstance(stage, Attached):
                 continue
             elif lowering is None:
-                rows[at] = rows[at].noting("if its samples turn out to allow it")
+                rows[at] = (
+                    rows[at]
+                    .noting("if its samples turn out to allow it")
+                    ._replace(is_batched=False)
+                )
             elif (obstacle := lowering.obstacle) is not None:
                 in_turn = in_turn_with(self.stages[obstacle.stage].label)
                 reason = obstacle.reason if at == obstacle.stage else in_turn

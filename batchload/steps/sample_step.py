@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from time import perf_counter
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -25,6 +26,7 @@ class Passing(enum.Enum):
     FIRST = enum.auto()  # the first field alone: `transform_first`
 
 
+IN_TURN = "takes each sample in turn with"
 _WHOLE, _FIRST = Passing.WHOLE, Passing.FIRST  # looking a member up is slow, once for each sample
 _PLAIN = (np.ndarray, np.generic, int, float, str, bytes, type(None))
 
@@ -87,7 +89,7 @@ class SampleStep(Step):
 
     def run(self, batch: Batch) -> None:
         handout = samples.Handout(batch, lambda image: image.decode(), None)
-        results = self.results(batch, handout, lambda row: self.calls)
+        results = self.results(batch, handout, lambda row: self.calls, [0.0] * len(self.calls))
         self.settle(batch, list(map(samples.copied, results) if self.snapshots else results))
 
     def results(
@@ -95,8 +97,9 @@ class SampleStep(Step):
         batch: Batch,
         handout: samples.Handout,
         calls_for: Callable[[int], Sequence[SampleCall]],
+        seconds: list[float],
     ) -> Iterator[Any]:
-        """What each row becomes, or None for one that is skipped."""
+        """What each row becomes, or None if it is skipped. Each call adds to its `seconds`."""
         for row, sample in enumerate(handout):
             if batch.failures and batch.task.positions[row] in batch.failures:
                 yield None
@@ -105,7 +108,9 @@ class SampleStep(Step):
                 for at, call in enumerate(calls_for(row)):
                     if check := self._clip_checks[at]:
                         check(sample[0] if isinstance(sample, tuple) and sample else sample)
+                    start = perf_counter()
                     sample = call.apply(sample)
+                    seconds[at] += perf_counter() - start
             except RowProblem as problem:  # a mistake in the pipeline, so it is never skipped
                 raise RowProblem(row, problem.text, problem.error_type) from None
             except Exception as error:
@@ -132,7 +137,7 @@ class SampleStep(Step):
 
 def in_turn_with(other: str) -> str:
     """The reason for a call that could be batched by itself."""
-    return f"takes each sample in turn with {other}, as under Gluon, since they may share a value"
+    return f"{IN_TURN} {other}, as under Gluon, since they may share a value"
 
 
 def _ndarrays(results: list[Any]) -> Iterator[tuple[int, Any]]:

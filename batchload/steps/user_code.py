@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from inspect import ismethod
 from typing import Any, Callable, Hashable
 
@@ -114,10 +115,9 @@ def settle_length(batch: Batch, culprit: str) -> None:
 
 def per_sample_line(function: Callable[..., Any], reason: str) -> ExplainRow:
     location = location_of(function)
-    note = (
-        reason if not location or location.rpartition(":")[0] in reason else f"{location}: {reason}"
-    )
-    return ExplainRow(name_of(function), PER_SAMPLE, note, is_batched=False)
+    has_own = not location or re.search(r":\d+: ", reason)
+    note = reason if has_own else f"{location}: {reason}"
+    return ExplainRow(name_of(function), PER_SAMPLE, note, False, function)
 
 
 def identity(function: Callable[..., Any]) -> Hashable:

@@ -46,7 +46,7 @@ def test_recognised_steps_around_opaque_code_stay_batched(num_workers):
 
 def test_explain_gives_reason_file_line_and_advice():
     text = str(DataLoader(image_dataset().transform_first(rolled), 5).explain())
-    reason = "reads a value (asnumpy()); move it into a function for transform_batch"
+    reason = "reads a value (asnumpy())"
     assert f"{line_of(rolled, 'asnumpy')}: {reason}" in text
     text = str(DataLoader(image_dataset().transform_first(lambda x: counting(x)), 5).explain())
     assert (

@@ -98,3 +98,13 @@ def test_other_work_keeps_its_processes(read, expected):
 
 def test_code_without_mxnet_keeps_its_processes():
     assert not leaves_images_to_mxnet([lambda x: x * random.random()], gets_mxnet=False)
+
+
+def test_explain_names_processes_if_the_loop_waits_for_the_code(load):
+    def slow(image):
+        return jitter(image) + sum(range(200_000)) % 2
+
+    loader = load(image_dataset(40).transform_first(slow), "spawn", num_workers=2)
+    assert "processes" not in str(loader.explain())
+    list(loader), list(loader)
+    assert 'waits mostly for this code, so pass backend="processes"' in str(loader.explain())

@@ -46,9 +46,9 @@ def _received(sources: Any, operations: Any, types: Any, library: Any) -> LazyCo
 
 
 class DeferredBatch(Column):
-    """All that a `DeferredStep` hands to its `Compute`."""
+    """All that a `DeferredStep` hands to its `Compute`. `seconds` are those of its calls."""
 
-    def __init__(self, data: trees.Tree, seconds: float, stats: DeferStats | None) -> None:
+    def __init__(self, data: trees.Tree, seconds: list[float], stats: DeferStats | None) -> None:
         self.data, self.seconds, self.stats = data, seconds, stats
         self.is_finished = False  # whether the computation and the tail have run already
 

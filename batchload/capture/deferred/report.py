@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
+from batchload.common.naming import file_name, is_library_file
 from batchload.steps.base import ExplainRow
 
 _MOST_SHOWN = 4
@@ -19,16 +20,13 @@ class DeferStats(NamedTuple):
     deferred: set[CodeLine]
     forcing: dict[CodeLine, str]  # with the function that needed the values there
 
-    def rows(self, share: float) -> list[ExplainRow]:
-        """`share` is that of the user's code in the time of this step and its kernels."""
-        files = itertools.groupby(sorted(self.deferred), lambda line: line.file)
-        places = [f"{file}:{','.join(str(it.number) for it in lines)}" for file, lines in files]
-        note = f"{', '.join(places)}; {share:.0%} of the time is left in per-sample code"
-        rows = [ExplainRow("  MXNet calls", "deferred, fused", note, False)] if places else []
+    def rows(self) -> list[ExplainRow]:
+        lines = [it for it in self.deferred if not is_library_file(it.file)] or self.deferred
+        files = itertools.groupby(sorted(lines), lambda line: file_name(line.file))
+        note = ", ".join(f"{file}:{','.join(str(it.number) for it in own)}" for file, own in files)
+        rows = [ExplainRow("  MXNet calls", "deferred, fused", note, False)] if note else []
         for line, function in itertools.islice(self.forcing.items(), _MOST_SHOWN):
-            note = (
-                f"{line.file}:{line.number}: needs the values; do it before the MXNet calls, or in "
-                "a function for transform_batch"
-            )
-            rows.append(ExplainRow(f"  {function}", "at once", note, False))
+            name = function if function[:1].isalpha() else "a call"  # and not a private one of ours
+            note = f"{file_name(line.file)}:{line.number}: needs the values"
+            rows.append(ExplainRow(f"  {name}", "at once", note, False))
         return rows

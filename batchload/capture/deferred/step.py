@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import time
 from typing import Any, Sequence
 
 from batchload.bridge import operators, patches
@@ -36,16 +35,16 @@ class Compute(Step):
         self.kernels_follow = tail is not None  # which decode only the part that they need
         self.label = tail.label if tail else "deferred calls"
         self._stats: DeferStats | None = None
-        self._share = 1.0  # of the latest batch's time, that the user's code took
+        self.call_seconds: list[float] = []  # of the user's calls, in the latest batch
 
     def run(self, batch: Batch) -> None:
-        start, deferred = time.perf_counter(), batch.data
+        deferred = batch.data
         assert isinstance(deferred, DeferredBatch)
         batch.data = deferred.data
         if not deferred.is_finished:
             self.finish(batch)
         self._stats = deferred.stats or self._stats
-        self._share = deferred.seconds / (deferred.seconds + time.perf_counter() - start)
+        self.call_seconds = deferred.seconds
 
     def finish(self, batch: Batch) -> None:
         first = next(trees.leaves(batch.data), None)
@@ -54,7 +53,7 @@ class Compute(Step):
             run_step(self.tail, batch)
 
     def lines(self) -> list[ExplainRow]:
-        rows = self._stats.rows(self._share) if self._stats else []
+        rows = self._stats.rows() if self._stats else []
         return rows + self.reader.lines() + (self.tail.lines() if self.tail else [])
 
     def fallbacks(self) -> Sequence[Step]:
@@ -95,7 +94,7 @@ class DeferredStep(SampleStep):
         return InCaller.of(self)
 
     def _record(self, batch: Batch) -> None:
-        start = time.perf_counter()
+        seconds = [0.0] * len(self.calls)
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
         self._batches += 1
         lazy_images.begin(session)
@@ -106,16 +105,15 @@ class DeferredStep(SampleStep):
 
             blocks = interception.blocks_named()
             hooks.begin(session, self._makes_blocks)
-            is_finished = self._run_in_parts(batch, lazy_fields.LazyFields(session))
+            is_finished = self._run_in_parts(batch, lazy_fields.LazyFields(session), seconds)
             self._makes_blocks = interception.blocks_named() > blocks
         else:
-            is_finished = self._run_in_parts(batch, Fields())
+            is_finished = self._run_in_parts(batch, Fields(), seconds)
         stats = DeferStats(session.deferred_lines, session.forcing_lines)
-        seconds = time.perf_counter() - start
         batch.data = DeferredBatch(batch.data, seconds, stats if session.looks_up_lines else None)
         batch.data.is_finished = is_finished
 
-    def _run_in_parts(self, batch: Batch, fields: Fields) -> bool:
+    def _run_in_parts(self, batch: Batch, fields: Fields, seconds: list[float]) -> bool:
         """Large samples do not wait for their whole batch: the tail, which may shrink them, runs
         on those so far. Returns whether it has, and then all samples have been through it.
         """
@@ -125,7 +123,7 @@ class DeferredStep(SampleStep):
         handout = samples.Handout(batch, self._reader.checked, fields.make_lazy)
         calls_for = functools.partial(self._calls_for, batch.task)
         try:
-            for result in self.results(batch, handout, calls_for):
+            for result in self.results(batch, handout, calls_for, seconds):
                 size = sum(map(fields.size, trees.leaves(result))) if self._compute_in_parts else 0
                 waiting_bytes += size
                 is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
@@ -193,7 +191,7 @@ class DeferredReads(DeferredStep):
     def lines(self) -> list[ExplainRow]:
         return self._reads.lines()
 
-    def _run_in_parts(self, batch: Batch, fields: Fields) -> bool:
+    def _run_in_parts(self, batch: Batch, fields: Fields, seconds: list[float]) -> bool:
         self._reads.run(batch)
         batch.data = trees.map_columns(
             batch.data, lambda it: fields.recorded(it) if isinstance(it, Items) else it

@@ -330,8 +330,9 @@ def test_explain_looks_inside():
 
     first = inspect.getsourcelines(sample)[1]
     loader = assert_invisible(lambda: Calls(sample))
-    ((_, _, deferred, _),), (forced,) = rows_of(loader, DEFERRED), rows_of(loader, "at once")
-    assert f"{__file__}:{first + 1},{first + 3};" in deferred and "% of the time" in deferred
+    (deferred,), (forced,) = rows_of(loader, DEFERRED), rows_of(loader, "at once")
+    assert deferred.note == f"{__file__}:{first + 1},{first + 3}"
+    assert "% of the time" in rows_of(loader, "per sample")[0].note
     assert forced.step.strip() == "max" and f"{__file__}:{first + 2}: needs" in forced.note
 
 
