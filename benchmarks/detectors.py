@@ -34,6 +34,10 @@ class Detector(NamedTuple):
     batchify_fn: Any
     loss_of: Callable[..., nd.NDArray]  # takes the fields of a batch
 
+    def loss_on(self, batch: Any) -> nd.NDArray:
+        """GluonCV's batchify functions return shared memory, which a net on the CPU refuses."""
+        return self.loss_of(*(field.as_in_context(mx.cpu()) for field in batch))
+
 
 def ssd() -> Detector:
     sizes, ratios = [12, 24, 40, 64], [[1, 2, 0.5]] * 3
@@ -107,7 +111,7 @@ def _trained(detector: Detector, cls: type, pictures: list[Any]) -> Detector:
         raise SystemExit("the preset was not recognised, so both loaders would run the same code")
     for batch in loader:
         with autograd.record():
-            total = detector.loss_of(*batch)
+            total = detector.loss_on(batch)
         total.backward()
         trainer.step(1)
     return detector
@@ -115,4 +119,4 @@ def _trained(detector: Detector, cls: type, pictures: list[Any]) -> Detector:
 
 def _test_loss(detector: Detector, batches: list[Any]) -> float:
     with autograd.record():  # YOLO gives its losses only then
-        return statistics.mean(float(detector.loss_of(*batch).asscalar()) for batch in batches)
+        return statistics.mean(float(detector.loss_on(batch).asscalar()) for batch in batches)
