@@ -22,6 +22,8 @@ class SSD(Targets):
     - classes, (N, anchors): the box's class plus 1, or 0 for the background;
     - offsets, (N, anchors, 4): from the anchor to its box, or 0.
 
+    An image without objects gets zeros, where GluonCV's offsets are infinite.
+
     Parameters
     ----------
     anchors : array of shape (..., 4)

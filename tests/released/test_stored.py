@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from batchload import batchify, datasets, transforms
+from batchload import batchify, datasets, targets, transforms
 from batchload.common import stored
 from batchload.common.errors import InputError
 from tests.helpers import run_python
@@ -131,7 +131,7 @@ def test_a_new_pickle_names_one_stable_path_and_gives_the_same_batches(name):
 def test_every_public_class_has_the_stable_form():
     classes = [
         getattr(package, name)
-        for package in (batchify, datasets, transforms)
+        for package in (batchify, datasets, targets, transforms)
         for name in set(package.__all__) - {"Draws", "Transform"}  # which have no state of ours
     ]
     assert [cls for cls in classes if cls.__reduce_ex__ is object.__reduce_ex__] == []

@@ -287,3 +287,11 @@ IMAGES = np.zeros((1, 3, HEIGHT, WIDTH))
 def test_mistakes_get_a_clear_error(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=repr)
+def test_check_and_indexing_take_them(encoder):
+    dataset = photos().transform_batch(T.Compose([T.Resize((WIDTH, HEIGHT)), encoder]), boxes=1)
+    batchload.check(dataset)
+    (batch,) = batchload.DataLoader(dataset.take(2), 2)
+    assert_same(list(dataset[1][:-1]), [field[1] for field in batch[:-1]])
