@@ -96,4 +96,5 @@ def _costs(first: Any, second: Any, cache: str | None, pace: Pace) -> dict[str, 
         name: timing.for_at_least(pace.seconds, timing.epochs_of(loader))
         for name, loader in loaders.items()
     }
+    timing.race(timed, rounds=1)  # a second epoch loads the kernels that read the cache
     return {name: rate.cpu_seconds for name, rate in timing.race(timed, pace.rounds).items()}

@@ -62,6 +62,7 @@ class Path(NamedTuple):
     dataset: Any
     indices: Term
     index_type: type
+    tests_identity: bool = False  # whether the code has an `is`
 
 
 def path_of(dataset: Any, index: Any, guards: Guards) -> Path | None:
@@ -70,7 +71,7 @@ def path_of(dataset: Any, index: Any, guards: Guards) -> Path | None:
         sandbox = _PickingSandbox(dataset, guards)
         path = sandbox.path(index, _Opaque(sandbox.trace).proxy)
         # No proxy can tell that it is asked `is None`, so those samples are tried too.
-        for sample in (None, True, False) if sandbox.trace.tests_identity else ():
+        for sample in (None, True, False) if path.tests_identity else ():
             _PickingSandbox(dataset, guards).path(index, sample)
     except TraceError:
         return None
@@ -104,15 +105,19 @@ class _PickingSandbox(Sandbox):
         self._dataset = dataset
         self._answers: list[Answer] = []
         self._paths: list[Path] = []
+        self._subjects: list[Subject] = []
         self._sample: Any = None
 
     def path(self, index: Any, sample: Any) -> Path:
         """`sample` is what the other dataset gives."""
         self._sample, proxy = sample, _Varying(self.trace, _INDEX, index).proxy
-        result = self.trace.attempt(operators.getitem, self.wrap(self._dataset), proxy)
-        if self.trace.error or len(self._paths) != 1 or result is not sample:
-            self.trace.refuse("does more than pick a sample")
-        return self._paths[0]
+        try:
+            result = self.trace.attempt(operators.getitem, self.wrap(self._dataset), proxy)
+            self._require(not self.trace.error and len(self._paths) == 1 and result is sample)
+            return self._paths[0]._replace(tests_identity=self.trace.tests_identity)
+        finally:  # proxies refer to each other, and would keep the dataset and its files open
+            for each in (*self._subjects, self.trace, self):
+                vars(each).clear()
 
     def wrap(self, value: Any, name: str = "") -> Any:
         if value is divmod:
@@ -125,7 +130,8 @@ class _PickingSandbox(Sandbox):
         return self._subject(value, name).proxy if type(value) is range else super().wrap(value)
 
     def _subject(self, value: Any, name: str) -> Subject:
-        return Captured(self, value, name)
+        self._subjects.append(Captured(self, value, name))
+        return self._subjects[-1]
 
     def _answer(self, subject: Subject, operator: str, args: tuple[Any, ...]) -> Any:
         if isinstance(subject, _Varying):

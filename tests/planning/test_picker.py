@@ -1,6 +1,8 @@
 """A `__getitem__` that only picks a sample keeps the plan of what it wraps."""
 
+import gc
 import itertools
+import weakref
 
 import mxnet as mx
 import numpy as np
@@ -280,3 +282,15 @@ def test_arrays_of_other_sizes_and_dtypes_are_joined():
         assert_like_gluon(
             Picks(by_length, *[it.transform_batch(resize) for it in (arrays(7, 1), other)])
         )
+
+
+def test_a_dataset_is_freed_with_its_loader(folders):
+    gc.disable()
+    try:
+        inner = datasets.ImageFolderDataset(folders[0])
+        list(DataLoader(Part(inner, [1]), 1))
+        reference = weakref.ref(inner)
+        del inner
+        assert reference() is None
+    finally:
+        gc.enable()
