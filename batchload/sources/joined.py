@@ -19,6 +19,7 @@ from batchload.steps.base import ExplainRow, NotPlanned, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows, row_layout
 from batchload.steps.guards import Guards
+from batchload.steps.kernel_pass import Unwritten
 
 
 class Pick(NamedTuple):
@@ -177,9 +178,7 @@ class JoinedSource(Source):
         batch.origins = collections.ChainMap(*[part.origins for part in parts])  # type: ignore[arg-type]
         batch.settled = {key: given for part in parts for key, given in part.settled.items()}
         batch.drop_failed()
-        if len(parts) < 2:
-            return parts[0].data if parts else ()
-        return _merged(rows, [part.data for part in parts])
+        return _merged(rows, [part.data for part in parts]) if parts else ()
 
     def lines(self) -> list[ExplainRow]:
         rows = [row for own in self._steps.values() for step in own for row in step.lines()]
@@ -193,6 +192,7 @@ class JoinedSource(Source):
         with as_written_if_refused():
             part.data = InnerIndices(steps[0].inner_indices(pick.indices))
         for step in steps:
+            part.is_part = step is steps[-1]
             if len(part):
                 run_step(step, part)
         return part
@@ -202,21 +202,38 @@ def _merged(rows: Sequence[np.ndarray], parts: Sequence[Any]) -> trees.Tree:
     first = parts[0]
     if all(type(part) is tuple and len(part) == len(first) for part in parts):
         return tuple(_merged(rows, fields) for fields in zip(*parts))
+    if all(type(part) is Unwritten for part in parts):
+        forms = {(*map(int, it.program.shape), it.program.dtype, it.library) for it in parts}
+        if len(forms) == 1:
+            return _written_together(rows, parts)
+    parts = [trees.map_columns(part, _written) for part in parts]
+    first = parts[0]
+    if len(parts) == 1:
+        return first
     if all(isinstance(part, Column) for part in parts):
         if all(type(part) in (Rows, Delivered) and part.library is first.library for part in parts):
             stacks = [part.stacked() for part in parts]
             if len({(stack.shape[1:], stack.dtype) for stack in stacks}) == 1:
-                order = np.concatenate(rows).argsort()
-                if not all(type(part) is Delivered for part in parts):
-                    return Rows(np.concatenate(stacks), order, first.library)
-                shape, places = (len(order), *stacks[0].shape[1:]), order.argsort()
-                result, target = arrays.empty(shape, stacks[0].dtype, first.library)
-                for stack in stacks:
-                    target[places[: len(stack)]], places = stack, places[len(stack) :]
-                return Delivered(result)
+                return Rows(np.concatenate(stacks), np.concatenate(rows).argsort(), first.library)
         if all(map(_stands_for_mxnet, parts)):  # which is quicker than an NDArray for each sample
             return Items(in_order(rows, [part.unstacked() for part in parts]), first.library)
     return Items(in_order(rows, [trees.samples(part, len(at)) for part, at in zip(parts, rows)]))
+
+
+def _written_together(rows: Sequence[np.ndarray], parts: Sequence[Unwritten]) -> Column:
+    program, library = parts[0].program, parts[0].library
+    places = np.concatenate(rows).argsort().argsort().tolist()  # skipped rows leave no gaps
+    whole, address = arrays.allocate(
+        (len(places), *map(int, program.shape)), program.dtype, library
+    )
+    for part in parts:
+        part.program.scatter(part.source, address, places[: len(part)])
+        del places[: len(part)]
+    return Rows(whole, None, library) if library is ArrayLibrary.NUMPY else Delivered(whole)
+
+
+def _written(column: Column) -> Column:
+    return column.written() if isinstance(column, Unwritten) else column
 
 
 def _stands_for_mxnet(column: Column) -> bool:

@@ -38,6 +38,7 @@ class Batch:
         "data",
         "failures",
         "is_borrowed",
+        "is_part",
         "is_planned",
         "ordered",
         "origins",
@@ -59,6 +60,7 @@ class Batch:
         self.failures: dict[int, SampleError] | None = {} if skips else None
         self.origins: Mapping[int, str] = {}  # by position: the file or record, where there is one
         self.avoids_workers = False
+        self.is_part = False  # whether the running step's results are next merged with others
         self.is_planned = True  # or else it is left to the dataset as written
         self.is_borrowed = False  # whether its lists may hold the dataset's own objects
         # By field: the type that a graph gave it, where its shape would suggest another layout.

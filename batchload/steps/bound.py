@@ -49,6 +49,8 @@ class Lane:
         if self._delivers or not value.keeps_library:
             library = arrays.current_library()
         for apply, wanted in zip(self.passes, [*self._libraries[1:], library]):
+            if run.batch.is_part and apply is self.passes[-1] and isinstance(apply, KernelPass):
+                apply = apply.put_off
             column = apply(column, run, wanted)
         is_number = value.type and not value.type.shape and value.type.library is ArrayLibrary.NUMPY
         if value.type and is_number and value.keeps_library and not self._delivers:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Hashable, NamedTuple, Sequence
+from typing import Any, Hashable, NamedTuple, Sequence
+
+import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
@@ -52,6 +54,25 @@ class _DrawnAhead(NamedTuple):
     program: Program
 
 
+class Unwritten(Column):
+    """What a program will make, so that it can write straight into a larger batch."""
+
+    def __init__(self, program: Program, source: Pixels, library: ArrayLibrary) -> None:
+        self.program, self.source, self.library = program, source, library
+
+    def __len__(self) -> int:
+        return len(self.source.rows)
+
+    def written(self) -> Column:
+        return run_program(self.program, self.source, self.library)
+
+    def samples(self) -> list[Any]:
+        return self.written().samples()
+
+    def stacked(self) -> np.ndarray:
+        return self.written().stacked()
+
+
 class KernelPass:
     """Gathers, transforms and stores each sample in one go."""
 
@@ -67,6 +88,14 @@ class KernelPass:
     def __call__(self, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
         pixels = run.pixels(column)
         program, first = self.program_for(run, pixels.shape)
+        return run_program(program, pixels, library, first)
+
+    def put_off(self, column: Column, run: GraphRun, library: ArrayLibrary) -> Column:
+        pixels = run.pixels(column)
+        program, first = self.program_for(run, pixels.shape)
+        is_plain = program.is_uniform and program.shape and arrays.supports(program.dtype)
+        if is_plain and not first:
+            return Unwritten(program, pixels, library)
         return run_program(program, pixels, library, first)
 
     def program_for(self, numbers: Evaluation, shape: Shape) -> tuple[Program, int]:

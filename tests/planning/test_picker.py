@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pathlib
 import weakref
 
 import mxnet as mx
@@ -294,3 +295,14 @@ def test_a_dataset_is_freed_with_its_loader(folders):
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_photo_that_fails_while_parts_are_merged_is_skipped(folders, tmp_path):
+    a, b = (datasets.ImageFolderDataset(root) for root in folders)
+    dataset = Picks(by_length, a.transform_batch(T.Resize(8)), b.transform_batch(T.CenterCrop(8)))
+    (expected,) = gluon.DataLoader(dataset, batch_sampler=[[0, 8, 2, 5]])
+    (tmp_path / "cut.png").write_bytes(pathlib.Path(b.items[1][0]).read_bytes()[:100])
+    b.items[1] = str(tmp_path / "cut.png"), 0
+    loader = DataLoader(dataset, batch_sampler=[[0, 8, 6, 2, 5]], on_error="skip")
+    with pytest.warns(RuntimeWarning, match="skipped sample 6"):
+        assert_same(list(loader), [expected])
