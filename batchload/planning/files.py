@@ -15,7 +15,7 @@ from batchload.formats.recordio import RecordFile
 from batchload.presets.catalogue import recipe_for
 from batchload.presets.frames import ClipsStep, FrameSource, has_frames
 from batchload.presets.mixup import MixupStep, is_mixup
-from batchload.sources.annotated import AnnotatedSource
+from batchload.sources.annotated import AnnotatedSource, FlatLabelSource, listed_files
 from batchload.sources.base import Source
 from batchload.sources.joined import Joined
 from batchload.sources.photo_dataset import PhotoDataset, opened
@@ -26,6 +26,7 @@ from batchload.steps.base import Step
 from batchload.steps.sample_step import Passing, SampleCall
 from batchload.steps.selection import Selection
 from batchload.stock import gluon_files, gluoncv_files
+from batchload.stock.known import recognise
 from batchload.transforms.geometry import is_random
 
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -52,6 +53,8 @@ def source_for(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource
     if is_mixup(dataset):
         return _mixed_up(dataset, reorderings)
     files = gluon_files.files_of(dataset)
+    if recognise(dataset) in ("LstDetection", "RecordFileDetection"):
+        return _with_flat_labels(dataset, reorderings, files)
     if files is None or files.flag not in (None, 0, 1):
         return None
     if isinstance(files, gluon_files.Folder):
@@ -103,14 +106,24 @@ def fixed_resize(stage: Any) -> T.Resize | None:
     return transform if type(transform) is T.Resize and not is_random(transform) else None
 
 
+def _with_flat_labels(
+    dataset: Any, reorderings: Sequence[Sequence[Any]], records: Any
+) -> FileSource | None:
+    if recognise(dataset) == "LstDetection":
+        store: Store | None = listed_files(dataset)
+    else:
+        store = None if records is None else _same_records(records)
+    if store is None or not gluoncv_files.has_flat_labels(dataset):
+        return None
+    source = FlatLabelSource(type(dataset).__name__, reorderings, store, dataset)
+    return FileSource(source, None, [dataset, FlatLabelSource, records and records.path])
+
+
 def _mixed_up(dataset: Any, reorderings: Sequence[Sequence[Any]]) -> FileSource | None:
     inner = source_for(dataset._dataset, reorderings)
-    if (
-        inner is None
-        or inner.stages
-        or inner.function
-        or not isinstance(inner.source, AnnotatedSource)
-    ):
+    if inner is None or inner.stages or inner.function:
+        return None
+    if not isinstance(inner.source, (AnnotatedSource, FlatLabelSource)):
         return None
     step = MixupStep(dataset, inner.source)
     return inner._replace(parts=[dataset, *inner.parts], stages=(step,))

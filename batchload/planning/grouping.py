@@ -223,6 +223,8 @@ class Grouper:
         is_fused = isinstance(step, GraphStep) and step.is_fused
         if isinstance(before, Compute):
             before.kernels_follow |= is_fused or isinstance(step, PresetStep)
+        if isinstance(step, PresetStep):
+            step.is_required = self._vectorize == "require"
         decodes = is_fused or isinstance(step, (SampleStep, PresetStep))
         owes_decoding, self._owes_decoding = self._owes_decoding and not decodes, False
         if owes_decoding:

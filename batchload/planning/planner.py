@@ -102,7 +102,9 @@ def _plan(dataset: Any, options: _Options) -> Plan:
     if isinstance(source, PhotoSource):
         source.keep_seek_index(seek_index)
     if cache and isinstance(source, PhotoSource):
-        front = _cacheable_front(stages, batchify_fn) if splits else None
+        front = (
+            _cacheable_front(stages, batchify_fn) if splits and source.may_cache_resized else None
+        )
         source.cache(cache, front)
         if front is not None:
             watch(stages.pop(0)[0], guards)  # type: ignore[index]

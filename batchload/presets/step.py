@@ -10,15 +10,19 @@ from batchload.common.naming import name_of
 from batchload.presets.catalogue import recipe_of
 from batchload.presets.fields import LEGACY, Unusual
 from batchload.steps import trees
-from batchload.steps.base import ExplainRow, Step, run_step, without_bad_rows
+from batchload.steps.base import PER_SAMPLE, ExplainRow, Step, run_step, without_bad_rows
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
+from batchload.steps.graph_step import raise_per_sample
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
-from batchload.steps.user_code import per_sample_line
+
+_UNUSUAL = "is batched only for 8-bit RGB NDArrays, with labels like those of GluonCV's datasets"
 
 
 class PresetStep(Step):
     """For recognised presets. If there are several, a batch's indices carry a `choice` of one."""
+
+    is_required = False  # to stay batched, by vectorize="require"
 
     def __init__(self, presets: Sequence[Any], stream: int) -> None:
         self.stream, self.label = stream, name_of(presets[0])
@@ -34,13 +38,13 @@ class PresetStep(Step):
             without_bad_rows(action, batch, self.label)
         except Unusual:
             self._has_fallen_back = True
+            if self.is_required:
+                raise_per_sample(self.lines())
             run_step(self._as_written[choice], batch)
 
     def lines(self) -> list[ExplainRow]:
         if self._has_fallen_back:
-            return [
-                per_sample_line(self._presets[0], "has met samples that are not the usual ones")
-            ]
+            return [ExplainRow(self.label, PER_SAMPLE, _UNUSUAL, is_batched=False)]
         return [ExplainRow(self.label, "batched", "GluonCV's preset, for 8-bit RGB images")]
 
     def fallbacks(self) -> Sequence[Step]:
@@ -48,8 +52,8 @@ class PresetStep(Step):
 
     def _run_recipe(self, preset: Any, recipe: Any, batch: Batch) -> None:
         fields: Any = trees.opened(batch.data)
-        takes = recipe.__code__.co_argcount - 2  # after the preset and the draws
-        fits = isinstance(fields, tuple) and len(fields) == takes
+        field_count = recipe.__code__.co_argcount - 2  # its first two are the preset and the draws
+        fits = isinstance(fields, tuple) and len(fields) == field_count
         if not fits or arrays.current_library() is not LEGACY:
             raise Unusual
         columns = [

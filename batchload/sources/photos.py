@@ -69,6 +69,8 @@ class RecordSource(Source):
 class PhotoSource(Source):
     """Gives (image, label). A file is checked in full the first time, whatever the crop."""
 
+    may_cache_resized = True  # not if the labels need a photo's own size
+
     def __init__(
         self, name: str, reorderings: Sequence[Sequence[Any]], store: Store, decoding: Decoding
     ) -> None:

@@ -48,18 +48,17 @@ class Folder(NamedTuple):
 
 
 def files_of(dataset: Any) -> Records | Folder | None:
-    from mxnet.gluon.data import RecordFileDataset, vision
+    from mxnet.gluon.data import RecordFileDataset
     from mxnet.recordio import MXIndexedRecordIO
 
     name = recognise(dataset)
     if name == "ImageFolderDataset":
         return Folder(dataset.items, dataset.synsets, dataset._flag, dataset._transform)
-    if name == "ImageRecordDataset":
-        # Its call to super() could reach a mixin's method before Gluon's.
-        read = super(vision.ImageRecordDataset, type(dataset)).__getitem__
-        if read is not RecordFileDataset.__getitem__ or not is_stock(
-            RecordFileDataset, "__getitem__"
-        ):
+    if name in ("ImageRecordDataset", "RecordFileDetection"):
+        # Their calls to super() could reach a mixin's method before Gluon's.
+        classes = [cls for cls in type(dataset).__mro__ if "__getitem__" in vars(cls)]
+        called = classes[: classes.index(RecordFileDataset) + 1]
+        if not all(is_stock(cls, "__getitem__") for cls in called):
             return None
         flag, function = dataset._flag, dataset._transform
     elif name == "RecordFileDataset":

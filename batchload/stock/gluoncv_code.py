@@ -17,7 +17,9 @@ from batchload.stock.stock_code import is_foreign
 # The start of each file's SHA-256 in GluonCV 0.10.5, with Unix line ends.
 _DIGESTS = {
     "data.batchify": "eed449ba36a1",
+    "data.lst.detection": "a2b1291f49f6",
     "data.mixup.detection": "c4afab8f1821",
+    "data.recordio.detection": "debb82905a31",
     "data.transforms.bbox": "5caedab2abb0",
     "data.transforms.experimental.bbox": "bc001dfc519f",
     "data.transforms.experimental.image": "e54ac011a29e",

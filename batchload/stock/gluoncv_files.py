@@ -1,4 +1,4 @@
-"""Look inside GluonCV's VOC and COCO datasets. Nothing here imports GluonCV."""
+"""Look inside GluonCV's datasets of annotated photos. Importing this does not load GluonCV."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from batchload.stock.gluoncv_code import is_released
 from batchload.stock.known import recognise
 
 
@@ -62,6 +63,23 @@ def annotated(dataset: Any, is_preset: Callable[[Any], Any] = lambda _: False) -
             has_masks=True,
         )
     return None
+
+
+def has_flat_labels(dataset: Any) -> bool:
+    """Whether it is a dataset of colour photos, with boxes in im2rec's format."""
+    return (
+        recognise(dataset) in ("LstDetection", "RecordFileDetection")
+        and is_released("data.lst.detection", "data.recordio.detection")
+        and dataset._flag == 1
+        and getattr(dataset, "_transform", None) is None
+    )
+
+
+def boxes_of(dataset: Any, flat_label: Any, height: int, width: int) -> np.ndarray:
+    """For such a dataset, and a photo of this size."""
+    from gluoncv.data.recordio.detection import _transform_label
+
+    return _transform_label(flat_label, *((height, width) if dataset._coord_normalized else ()))
 
 
 def _voc_boxes(dataset: Any, index: int) -> np.ndarray:

@@ -26,6 +26,7 @@ _VIDEO_METHODS = (
     *(f"_sample_{mode}_indices" for mode in ("train", "val", "test")),
     *(f"_image_{kind}_cv2_loader" for kind in ("TSN", "slowfast")),
 )
+_UNPACKING = ("mxnet.image.imdecode", "mxnet.recordio.unpack")
 _PAD_SETTINGS, _PAD_CALLS = ("_axis", "_pad_val", "_ret_length"), ("_pad_arrs_to_max_length",)
 
 
@@ -71,15 +72,15 @@ _CLASSES = {
     },
     "mxnet.gluon.data.vision.datasets": {
         "ImageFolderDataset": Known(_GETITEM, calls=("mxnet.image.imread",)),
-        "ImageRecordDataset": Known(
-            _GETITEM, calls=("mxnet.image.imdecode", "mxnet.recordio.unpack")
-        ),
+        "ImageRecordDataset": Known(_GETITEM, calls=_UNPACKING),
     },
     "mxnet.recordio": {"MXIndexedRecordIO": Known(("read_idx", "read", "seek"))},
     "gluoncv.data.pascal_voc.detection": {"VOCDetection": Known(_GETITEM)},
     "gluoncv.data.pascal_voc.segmentation": {
         "VOCSegmentation": Known((*_GETITEM, "_img_transform", "_mask_transform"))
     },
+    "gluoncv.data.lst.detection": {"LstDetection": Known(_GETITEM, calls=("mxnet.image.imread",))},
+    "gluoncv.data.recordio.detection": {"RecordFileDetection": Known(_GETITEM, calls=_UNPACKING)},
     "gluoncv.data.mscoco.detection": {"COCODetection": Known(_GETITEM)},
     "gluoncv.data.mscoco.keypoints": {
         "COCOKeyPoints": Known(_GETITEM, calls=("mxnet.image.imread",))

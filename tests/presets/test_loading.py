@@ -168,6 +168,10 @@ def test_other_images_go_through_the_presets_own_code():
     for workers in 0, 2:
         with DataLoader(dataset, 4, batchify_fn=stacked(1, 1), num_workers=workers) as loader:
             assert_same(list(loader), expected)
+            assert not loader.explain().batched and "8-bit RGB" in str(loader.explain())
+    stacks = gluon.data.ArrayDataset(mx.nd.ones((2, 8, 8, 3)), np.ones((2, 1, 5)))
+    with pytest.raises(ValueError, match=r"require.*8-bit RGB"):
+        list(DataLoader(stacks.transform(Validation(8, 8)), 2, vectorize="require"))
 
 
 def test_changed_settings_take_effect(voc):
