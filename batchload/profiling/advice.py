@@ -37,7 +37,7 @@ def _caveats(recorder: Recorder, loops: list[Loop]) -> Iterator[str]:
     if compiling := sum(loop.compiling for loop in loops):
         yield (
             f"Compiling kernels, or loading them from disk, took {duration(compiling)}. That "
-            "happens once, so it is not counted as waiting for data."
+            "happens once, so it is not counted as waiting for data. Loader stages include it."
         )
     for loop in loops:
         if loop.backlog > max(_NOTABLE_BACKLOG, _NOTABLE_SHARE * loop.typical.compute.mean):
@@ -63,7 +63,8 @@ def _verdict(loops: list[Loop]) -> Iterator[str]:
     worst = max(loops, key=lambda loop: loop.waited)
     if len(loops) > 1:
         yield f'The loop that waits longest is "{plain(worst.name)}".'
-    if stages := {name: tally.total for name, tally in list(worst.stages.items())}:
+    stages = {name: tally.total for name, tally in list(worst.stages.items())}
+    if stages and worst.compiling <= _NOTABLE_SHARE * sum(stages.values()):
         yield f"The loader's slowest stage is {_largest(stages, sum(stages.values()))} of its work."
     if share >= _NOTABLE_SHARE:
         yield _remedy(worst)

@@ -1,17 +1,24 @@
-"""Runs in each interpreter that a test starts, and cuts a third off its `import mxnet`.
+"""Runs in each of the many interpreters that the tests start, and makes them load MXNet sooner."""
 
-That third is scipy.stats, which MXNet's quantization imports if it can. SciPy is installed only for
-GluonCV, so these interpreters load MXNet as a plain install of batchload does.
-"""
-
+import gc
 import sys
 
+# Parts of SciPy, by the module that imports them if it can. SciPy is installed only for GluonCV, so
+# these modules see what they would in a plain install of batchload.
+OPTIONAL = {"scipy.stats": "mxnet", "scipy.linalg": "numba.np.arraymath"}
 
-class WithoutQuantizationsScipy:
+
+def is_loading(name):
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return getattr(spec, "_initializing", False)
+
+
+class QuickStart:
     def find_spec(self, name, path=None, target=None):
-        quantization = sys.modules.get("mxnet.contrib.quantization")
-        if name == "scipy.stats" and quantization and not hasattr(quantization, "stats"):
-            raise ImportError("left out by the tests' sitecustomize.py")
+        if is_loading(OPTIONAL.get(name)):
+            raise ImportError(f"the tests' sitecustomize.py leaves out {name}")
+        if is_loading("mxnet") or is_loading("numba"):
+            gc.freeze()  # or each collection, and the one at exit, would go through all they define
 
 
-sys.meta_path.insert(0, WithoutQuantizationsScipy())
+sys.meta_path.insert(0, QuickStart())
