@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from batchload.profiling.profiler import Profiler
     from batchload.sampling.buckets import BucketSampler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BucketSampler",

@@ -21,7 +21,6 @@ import hashlib
 import importlib
 import pathlib
 import re
-import threading
 import types
 import warnings
 from typing import Any, Callable, TypeVar
@@ -32,6 +31,7 @@ from numba.extending import overload, register_jitable
 
 from batchload import __version__
 from batchload.bridge import patches
+from batchload.kernels.compiling import compiling
 
 OPTIONS: Any = {"error_model": "numpy"}
 # For code that only kernels call, which needs no entry point of its own.
@@ -41,8 +41,6 @@ _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 _KERNEL_IMPORT = re.compile(r"from batchload\.kernels(?:\.(\w+)| import (\([^)]*|.*))")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-_compiling = threading.RLock()
 
 integer: Any = np.int64  # `int` would be compiled as a function of its own
 
@@ -124,7 +122,7 @@ def compile_cached(compiler: Callable[..., Any], function: Any, variant: str) ->
     fingerprint = _fingerprint(function.__code__.co_filename)
     twin.__qualname__ = f"{function.__name__}_{variant}_{fingerprint}"
     # NUMBA_DISABLE_JIT is for debugging the user's code. Kernels cannot run as Python.
-    with _compiling, patches.replaced(numba.config, "DISABLE_JIT", lambda _: 0):
+    with compiling(), patches.replaced(numba.config, "DISABLE_JIT", lambda _: 0):
         try:
             return compiler(cache=True, **OPTIONS)(twin)
         except numba.core.errors.NumbaError:

@@ -7,19 +7,26 @@ import batchload
 from tests.helpers import run_python
 
 CODE = """
+    import logging
+    logging.basicConfig(level=logging.DEBUG)
     import numpy as np
     from numba.core import event
     from batchload import transforms as T
+    from batchload.kernels.compiling import seconds_compiling
 
     with event.install_recorder("numba:run_pass") as recorder:
         result = T.Cast("float32")(np.full((2, 2, 1), 7, np.uint8))
     print(result.sum(), bool(recorder.buffer))
+    assert seconds_compiling() == seconds_compiling() > 0
+    assert logging.getLogger("numba").isEnabledFor(logging.DEBUG)
 """
 
 
 def test_a_second_start_compiles_nothing_and_a_damaged_cache_is_passed_over(tmp_path):
     def start():
-        return run_python(CODE, env={"NUMBA_CACHE_DIR": str(tmp_path)})
+        result = run_python(CODE, env={"NUMBA_CACHE_DIR": str(tmp_path)})
+        assert "DEBUG:numba" not in result.stderr
+        return result
 
     assert [start().stdout.split() for _ in range(2)] == [["28.0", "True"], ["28.0", "False"]]
     for path in tmp_path.rglob("*.nbc"):
