@@ -181,6 +181,7 @@ def strides_of(check: Arguments, strides: Any, anchors: Any) -> tuple[int, ...]:
     return tuple(check.whole("strides", stride, 1) for stride in strides)
 
 
-def grids_for(height: int, width: int, strides: Sequence[int]) -> list[tuple[int, int]]:
+def grids_for(size: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
     """The rows and columns of each level's feature map."""
+    height, width = size
     return [(-(-height // stride), -(-width // stride)) for stride in strides]

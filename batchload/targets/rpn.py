@@ -86,14 +86,11 @@ class RPN(Targets):
         strides = [round(row[1, 0] - row[0, 0]) for row in first_rows]
         return cls([row[0] for row in first_rows], strides, **options)
 
-    def _grids(self, height: int, width: int) -> list[tuple[int, int]]:
-        return base.grids_for(height, width, self._strides)
-
     def _make(
         self, rows: np.ndarray, sizes: np.ndarray, rng: Draws, library: ArrayLibrary
     ) -> Sequence[Any]:
-        grids = [self._grids(*size) for size in sizes.tolist()]
-        padded_grids = self._grids(*sizes.max(axis=0).tolist())
+        grids = [base.grids_for(size, self._strides) for size in sizes.tolist()]
+        padded_grids = base.grids_for(sizes.max(axis=0).tolist(), self._strides)
         boxes = arrays.copy_as(rows.astype(FLOAT32), library)
         return boxes, *self._encode(rows, sizes, grids, padded_grids, rng, library)
 

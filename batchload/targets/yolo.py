@@ -70,15 +70,12 @@ class YOLO3(Targets):
         anchors = [level.anchors.value for level in net.yolo_outputs]
         return cls(anchors, len(net.classes), [it._stride for it in net.yolo_outputs], mixup)
 
-    def _grids(self, height: int, width: int) -> list[tuple[int, int]]:
-        return base.grids_for(height, width, self._strides)
-
     def _make(
         self, rows: np.ndarray, sizes: np.ndarray, rng: Draws, library: ArrayLibrary
     ) -> Sequence[Any]:
         size = self._one_size(sizes)
         corners = arrays.copy_as(rows[..., :4].astype(FLOAT32), library)
-        return *self._encode(rows, size, self._grids(*size), library), corners
+        return *self._encode(rows, size, base.grids_for(size, self._strides), library), corners
 
     def _encode(
         self, boxes: np.ndarray, size: tuple[int, int], grids: Any, library: ArrayLibrary
