@@ -73,7 +73,7 @@ def _inspect_inputs(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def inspect(inputs: Any) -> Any:
         if type(inputs) is list and len(inputs) == 1 and type(inputs[0]) in ARRAY_CLASSES:
-            context = inputs[0].ctx
+            context = context_of(inputs[0])
             return False, True, {context}, context
         return original(inputs)
 
@@ -114,6 +114,11 @@ def invoke(node: Node, inputs: list[Any]) -> Any:
 def is_ordinary_mode() -> bool:
     """Whether arrays are made on cpu(0), and with no gradients."""
     return not mx.autograd.is_recording() and is_cpu(None)
+
+
+def context_of(array: Any) -> Any:
+    """MXNet 1.6's NDArray has no `ctx`, and in NumPy mode `context` gives a warning."""
+    return array.ctx if hasattr(type(array), "ctx") else array.context
 
 
 def is_cpu(context: Any) -> bool:

@@ -18,8 +18,20 @@ _Entry = TypeVar("_Entry")
 def handle_of(name: str) -> int | None:
     import mxnet as mx
 
+    if name.encode() not in _names():  # an error can abort the process under MXNet 1.6
+        return None
     handle = ctypes.c_void_p()
     return None if mx.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)) else handle.value
+
+
+@functools.lru_cache(maxsize=None)
+def _names() -> frozenset[bytes]:
+    """Those of this build's operators, with their aliases."""
+    import mxnet as mx
+
+    count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
+    mx.base.check_call(mx.base._LIB.MXListAllOpNames(ctypes.byref(count), ctypes.byref(names)))
+    return frozenset(names[: count.value])
 
 
 def go_through_ctypes() -> bool:

@@ -131,11 +131,15 @@ def _recorded(
     return out
 
 
+def _is_on_cpu(array: Any) -> bool:
+    return interception.is_cpu(interception.context_of(array))
+
+
 def _real_type(array: Any, out: Any) -> ArrayType:
     """The type of a real array, if it is an image that could start an expression."""
     require(out is None and type(array) in ARRAY_CLASSES and len(shape := array.shape) == 3)
     dtype = np.dtype(array.dtype)
-    require(math.prod(shape) > 0 and dtype in images.DTYPES and interception.is_cpu(array.ctx))
+    require(math.prod(shape) > 0 and dtype in images.DTYPES and _is_on_cpu(array))
     return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
 
 
@@ -222,7 +226,7 @@ def _values(array: Any) -> np.ndarray:
     """Of a lazy array or an ordinary real one, to be read at once."""
     if (handle := lazy.handle_of(array)) is not None:
         return lazy.values_of(handle)
-    require(type(array) in ARRAY_CLASSES and interception.is_cpu(array.ctx) and array.size)
+    require(type(array) in ARRAY_CLASSES and _is_on_cpu(array) and array.size)
     require(array.ndim and np.dtype(array.dtype) in images.DTYPES)
     return arrays.view(array)
 
@@ -345,7 +349,7 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(self: Any, *args: Any) -> Any:
         is_single = len(args) == 1 and type(args[0]) is interception.result_class(self)
-        if not (current.recording and is_single and interception.is_cpu(args[0].ctx)):
+        if not (current.recording and is_single and _is_on_cpu(args[0])):
             return original(self, *args)
         checked = current.recording.stock_blocks
         if id(self) in checked or gluon_blocks.does_what_its_graph_does(self):
