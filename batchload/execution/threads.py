@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 from batchload.bridge import patches
 from batchload.execution import fork_gate
+from batchload.kernels.compiling import seconds_compiling
 
 CLOSE_TIMEOUT = 2.0
 
@@ -43,12 +44,18 @@ class Job:
         return not self._done.locked()
 
     def wait(self, seconds: float) -> bool:
+        """Whether it is done within that time, apart from any that goes into compiling kernels."""
         if self._owner != os.getpid():  # a fork copies no threads, so nobody would do it
             raise RuntimeError(
                 "this epoch began before the process was forked, and cannot go on in the child; "
                 "iterate over the loader again"
             )
-        return self._done.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
+        while True:
+            before = seconds_compiling()
+            if self._done.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
+                return True
+            if (seconds := seconds_compiling() - before) <= 0:
+                return False
 
     def finish(self) -> None:
         """End the wait. Closing a loader does so before the thread does."""

@@ -1,4 +1,7 @@
-"""One thread compiles at a time. This keeps it quiet, and times it for the profiler."""
+"""One thread compiles at a time. This keeps it quiet, and times it.
+
+The profiler reports that time apart, and a `timeout` leaves it out.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,13 @@ import contextlib
 import logging
 import threading
 from time import perf_counter
-from typing import Iterator
+from typing import Callable, Iterator
 
 _lock = threading.RLock()
 _total = 0.0  # of the compilations that have ended
 _began: float | None = None
+
+listeners: list[Callable[[bool], None]] = []  # told whether this process is compiling
 
 
 @contextlib.contextmanager
@@ -22,10 +27,14 @@ def compiling() -> Iterator[None]:
         level, _began = logger.level, perf_counter()
         try:
             logger.setLevel(level or max(logger.getEffectiveLevel(), logging.WARNING))
+            for tell in listeners:
+                tell(True)
             yield
         finally:
             _total, _began = seconds_compiling(), None
             logger.setLevel(level)
+            for tell in listeners:
+                tell(False)
 
 
 def seconds_compiling() -> float:

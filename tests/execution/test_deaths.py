@@ -10,6 +10,7 @@ import warnings
 import mxnet as mx
 import pytest
 
+from batchload.kernels.compiling import compiling
 from tests.execution import light
 from tests.execution.support import eventually, is_gone, numbers, workers_of
 from tests.helpers import WINDOWS, assert_same, needs_fork
@@ -185,6 +186,18 @@ def test_a_stuck_worker_times_out_with_its_stack(load, method, action, tmp_path,
 def test_waiting_for_a_free_worker_does_not_count_towards_the_timeout(load):
     loader = load(numbers(lambda value: time.sleep(0.05) or value, 28), num_workers=1, timeout=1)
     assert len(list(loader)) == 7
+
+
+@pytest.mark.parametrize("thread_pool", [False, True])
+def test_compiling_does_not_count_towards_the_timeout(load, thread_pool):
+    def compiles_once(value):
+        if value == 9:
+            with compiling():
+                time.sleep(2.5)
+        return value
+
+    loader = load(numbers(compiles_once), num_workers=1, thread_pool=thread_pool, timeout=2)
+    assert len(list(loader)) == 6
 
 
 def test_a_stuck_thread_times_out_with_its_stack(load):

@@ -1,7 +1,7 @@
 """Lazy Pillow images: Pillow's own objects, which hold an expression in the place of their pixels.
 
-Whatever Pillow does with pixels, it first reads `image.im`. During a batch that is a property which
-computes them, so a call without a rule gets a real image. Where Numba is not loaded, as in a
+Pillow reaches an image's pixels through one attribute, `CORE`. During a batch that is a property
+which computes them, so a call without a rule gets a real image. Where Numba is not loaded, as in a
 spawned worker, no call has a rule, and only the cache is used.
 """
 
@@ -35,8 +35,6 @@ _OWNERS = {"Image": Image.Image, "ImageOps": ImageOps}
 
 class _Pending:
     """An image's pixels, which are not computed yet. `core` has one, and the mode and palette."""
-
-    readonly = False  # which Pillow reads without the property
 
     def __init__(self, batch: _Batch, expr: Expr, core: Any) -> None:
         self.batch, self.expr, self.core = batch, expr, core
@@ -135,7 +133,7 @@ def begin(session: Session) -> None:
     has_cache, scope, outer = session.reader.shared is not None, session.scope, _current.batch
     if not (has_kernels or has_cache):
         return
-    scope.replace(Image.Image, "im", _filling)
+    scope.replace(Image.Image, CORE, _filling)
     scope.replace(Image.Image, "tobytes", _tobytes)
     for owner, name, wrap in _recorders() if has_kernels else ():
         scope.replace(owner, name, wrap)
@@ -177,11 +175,10 @@ def _fill(image: Any) -> None:
 
 
 def _filling(original: Any) -> property:
-    """Before version 11, Pillow has a plain attribute there."""
-
     def get(self: Any) -> Any:
-        _fill(self)
-        return vars(self)[CORE] if original is None else original.fget(self)
+        if type(vars(self).get(CORE)) is _Pending:
+            _fill(self)
+        return vars(self).get(CORE)
 
     return property(get, lambda self, core: vars(self).__setitem__(CORE, core))
 

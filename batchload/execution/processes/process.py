@@ -12,7 +12,7 @@ from batchload.execution import fork_gate
 from batchload.execution.processes.descriptors import nameless_file, private
 from batchload.execution.processes.messages import Identity, Ready
 from batchload.execution.processes.slot import Slot
-from batchload.execution.processes.worker_handles import AT_WORK, STACK_SIGNAL, WorkerHandles
+from batchload.execution.processes.worker_handles import BUSY, STACK_SIGNAL, WorkerHandles
 
 _WATCH_SECONDS = 0.2
 _START_SECONDS = 600
@@ -80,7 +80,8 @@ class Process:
         while not self.connection.poll(min(_WATCH_SECONDS, timeout)):
             if not self.is_alive():  # a child of its own may be holding the pipe open
                 raise EOFError
-            waited += _WATCH_SECONDS
+            if not self.handles.is_compiling():
+                waited += _WATCH_SECONDS
             if waited >= timeout:
                 self._ask_for_stack()
                 raise multiprocessing.TimeoutError
@@ -117,7 +118,7 @@ class Process:
         self._reap(_REAP_SECONDS)
         self.handles.report.seek(0)
         report = self.handles.report.read()
-        self.was_at_work = report.startswith(AT_WORK)
+        self.was_at_work = report.startswith(BUSY)
         self.crash_report = report.decode(errors="replace").strip()
         with fork_gate.busy():
             for resource in (self.connection, self._lifeline, self.slot, self.handles):

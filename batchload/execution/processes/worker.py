@@ -25,6 +25,7 @@ from batchload.execution.processes.open_files import OpenFile
 from batchload.execution.processes.packed_error import PackedError
 from batchload.execution.processes.slot import Slot
 from batchload.execution.processes.worker_handles import WorkerHandles, opened_file
+from batchload.kernels import compiling
 from batchload.sampling import global_seeds
 from batchload.steps.base import Step, run_steps
 from batchload.steps.batch import Batch
@@ -109,6 +110,7 @@ def _run_forked(handles: WorkerHandles, steps: list[Step], files: Sequence[OpenF
 def _serve(handles: WorkerHandles, steps: list[Step], identity: Identity, is_spawned: bool) -> None:
     handles.die_with_loader()
     handles.report_crashes()
+    compiling.listeners[:] = [handles.note_compiling]
     # Gluon has no `worker_init_fn`, so code asks `multiprocessing` which worker it is in.
     vars(process.current_process()).update(_name=identity.name, _identity=identity.numbers)
     loader = identity.loader_name, identity.loader_pid, handles.lifeline

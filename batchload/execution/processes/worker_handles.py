@@ -16,7 +16,8 @@ from batchload.execution.processes.descriptors import private
 # Makes a worker write its stack and end, even in a C call that holds the GIL. Windows has none.
 STACK_SIGNAL = getattr(signal, "SIGUSR2", None)
 # The first byte of the report tells whether the worker was busy with a batch when it died.
-AT_WORK, _IDLE = b"\n", b" "
+_AT_WORK, _COMPILING, _IDLE = b"\n", b"\t", b" "
+BUSY = _AT_WORK, _COMPILING
 
 
 class WorkerHandles(NamedTuple):
@@ -64,7 +65,7 @@ class WorkerHandles(NamedTuple):
     @contextlib.contextmanager
     def at_work(self, timeout: float) -> Iterator[None]:
         self.report.seek(0)
-        self.report.write(AT_WORK)
+        self.report.write(_AT_WORK)
         if STACK_SIGNAL is None:  # then it has to be written just before the loader gives up
             faulthandler.dump_traceback_later(min(0.9 * timeout, 1e6), file=self.report)
         try:
@@ -75,6 +76,14 @@ class WorkerHandles(NamedTuple):
                 self.report.truncate(0)
             self.report.seek(0)
             self.report.write(_IDLE)
+
+    def note_compiling(self, is_compiling: bool) -> None:
+        if sys.platform != "win32" and os.pread(self.report.fileno(), 1, 0) in BUSY:
+            os.pwrite(self.report.fileno(), _COMPILING if is_compiling else _AT_WORK, 0)
+
+    def is_compiling(self) -> bool:
+        """For the loader, which must not move the position in the file that they share."""
+        return sys.platform != "win32" and os.pread(self.report.fileno(), 1, 0) == _COMPILING
 
     def _exit_at_hang_up(self) -> None:
         connections.wait([self.lifeline])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 from mxnet import gluon, nd
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from batchload import DataLoader
 from batchload.capture.deferred import image_calls, image_files, lazy_images
@@ -232,6 +232,28 @@ USES = {
 @pytest.mark.parametrize("name", ["4:2:0", "palette"])
 def test_other_uses(name, use):
     assert_like_pillow(lambda: USES[use](opened(name)))
+
+
+WRITES = {
+    "putpalette": lambda image: image.putpalette(range(255, 0, -1)),
+    "putpixel": lambda image: image.putpixel((3, 3), 7),
+    "putalpha": lambda image: image.putalpha(9),
+    "draw": lambda image: ImageDraw.Draw(image).rectangle((2, 2, 50, 50), fill="red"),
+    "transparency": lambda image: image.apply_transparency(),
+    "close": lambda image: image.close(),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("name", ["grey", "palette"])
+def test_a_write_changes_only_its_own_image(name, write):
+    def written():
+        images = [first := opened(name), middle := first.copy(), ImageOps.mirror(middle)]
+        WRITES[write](middle)
+        return [outcome(lambda image=image: described(image)) for image in images]
+
+    assert_like_pillow(written)
+    assert_like_pillow(written, cache="9MB")
 
 
 def test_a_file_that_is_rewritten_after_the_call(tmp_path):
