@@ -50,26 +50,32 @@ def computed(expr: Expr, index: SeekIndex | None) -> np.ndarray:
     """Only what the last crop shows is decoded and resampled."""
     source, index = expr.source, _NO_INDEX if index is None else index
     if not expr.operations and type(source) is Encoded:
-        return _decoded(source, _EVERYTHING, index, np.empty(math.prod(source.shape), UINT8))
+        return source.decode() if (pixels := whole(source)) is None else pixels
     if type(source) is np.ndarray and set(map(type, expr.operations)) == {Crop}:
         return evaluate(expr).copy()
     program = add_to(Chain(source.shape, UINT8), expr.operations).finish()
     assert program.shape == expr.type.shape  # kernels trust their arguments
     if type(source) is not np.ndarray:
         (memory,) = _scratch.arrays(math.prod(source.shape))
-        source = _decoded(source, program.region_read, index, memory)
+        pixels = _decoded(source, program.region_read, index, memory)
+        source = source.decode() if pixels is None else pixels
     source, values = np.ascontiguousarray(source), np.empty(expr.type.shape, UINT8)
-    pixels = Pixels(source.ctypes.data, 0, _ZERO, source.shape, UINT8, source)
-    program.run(pixels, values.ctypes.data)
+    given = Pixels(source.ctypes.data, 0, _ZERO, source.shape, UINT8, source)
+    program.run(given, values.ctypes.data)
     return values
 
 
-def _decoded(jpeg: Encoded, region: Any, index: SeekIndex, memory: np.ndarray) -> np.ndarray:
+def whole(jpeg: Encoded) -> np.ndarray | None:
+    """None for an unusual or damaged file."""
+    return _decoded(jpeg, _EVERYTHING, _NO_INDEX, np.empty(math.prod(jpeg.shape), UINT8))
+
+
+def _decoded(jpeg: Encoded, region: Any, index: SeekIndex, memory: np.ndarray) -> np.ndarray | None:
     """At least that region."""
     shapes = np.array([jpeg.shape])
     regions = inside(np.array([region]), shapes)
     is_done = index.decode([jpeg.data], [jpeg.key], shapes, regions, _ZERO, memory)[0]
-    return memory.reshape(jpeg.shape) if is_done else jpeg.decode()
+    return memory.reshape(jpeg.shape) if is_done else None
 
 
 @functools.lru_cache(maxsize=64)

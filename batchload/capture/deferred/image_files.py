@@ -10,10 +10,9 @@ import contextlib
 import functools
 import io
 import os
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
-import simplejpeg
 from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from batchload.bridge import patches
@@ -29,10 +28,10 @@ _MODES = ("L", "P", "RGB", "LA", "RGBA", "CMYK", "I", "I;16")  # whose arrays ho
 _SAMPLINGS = ([(1, 1)], *([first, (1, 1), (1, 1)] for first in [(1, 1), (2, 1), (2, 2)]))
 
 
-def read_by_opencv(imread: Callable[..., Any], cache: SharedCache, path: Any, flags: int) -> Any:
+def read_by_opencv(imread: Any, cache: SharedCache, path: Any, flags: int = 1) -> Any:
     if (data := _contents(path)) is None:
         return imread(path, flags)
-    key = key_for(checksum(data), f"cv2 {flags}")
+    key = key_for(checksum(data), f"cv2 {flags} {isinstance(path, str)}")  # old ones refuse a Path
     if (pixels := cache.get(key)) is not None:
         return pixels.copy()
     image = imread(path, flags)
@@ -62,9 +61,9 @@ def is_unread(image: Any) -> bool:
     )
 
 
-def source_of(image: Any, reader: PhotoReader, has_kernels: bool) -> Encoded | np.ndarray | None:
+def source_of(image: Any, reader: PhotoReader, uses_kernels: bool) -> Encoded | np.ndarray | None:
     """For an image that `is_unread`. None if Pillow has to load it, or has done so now."""
-    if not _agrees(image.format):
+    if not _agrees(image.format, uses_kernels):
         return None
     image.fp.seek(0)
     data, cache = image.fp.read(), reader.shared
@@ -74,10 +73,9 @@ def source_of(image: Any, reader: PhotoReader, has_kernels: bool) -> Encoded | n
     if cache and (pixels := cache.get(key)) is not None:
         return pixels if pixels.shape[1::-1] == image.size else None
     is_kept = cache and cache.has_room(image.height * image.width * len(image.getbands()))
-    if has_kernels and not is_kept and _is_plain_jpeg(image) and reader.is_sound(total):
-        decoding = Decoding(image.mode == "L", max_pixels=1 << 32, never_rotates=True)
-        return Encoded(data, decoding, key)
-    pixels = _decoded(image, data) if has_kernels else None
+    if uses_kernels and not is_kept and _is_plain_jpeg(image) and reader.is_sound(total):
+        return _jpeg(image, data, key)
+    pixels = _decoded(image, data) if uses_kernels else None
     if pixels is not None:
         reader.note_sound(total)
     if cache and is_kept:
@@ -101,12 +99,18 @@ def _is_plain_jpeg(image: Any) -> bool:
     return is_baseline and [layer[1:3] for layer in image.layer] in _SAMPLINGS
 
 
+def _jpeg(image: Any, data: bytes, key: bytes = b"") -> Encoded:
+    return Encoded(data, Decoding(image.mode == "L", max_pixels=1 << 32, never_rotates=True), key)
+
+
 def _decoded(image: Any, data: bytes) -> np.ndarray | None:
     """None for a file with any flaw."""
+    from batchload.capture.deferred.image_calls import whole  # here, since it loads Numba
+
     pixels = None
     with contextlib.suppress(OSError, ValueError):
         if _is_plain_jpeg(image):
-            pixels = simplejpeg.decode_jpeg(data, "GRAY" if image.mode == "L" else "RGB")
+            pixels = whole(_jpeg(image, data))
         elif image.format == "PNG":
             pixels = Png(data).stored_bands()
     shape = image.height, image.width, len(image.getbands())
@@ -114,7 +118,7 @@ def _decoded(image: Any, data: bytes) -> np.ndarray | None:
 
 
 @functools.lru_cache(maxsize=None)
-def _agrees(format: str) -> bool:
+def _agrees(format: str, uses_kernels: bool) -> bool:
     """Whether small files load as they do in the installed Pillow."""
     noise = Image.frombytes("RGB", (37, 29), np.random.RandomState(0).bytes(37 * 29 * 3))
     modes = ("RGB", "RGB", "RGB", "L") if format == "JPEG" else ("RGB", "P", "RGBA", "L")
@@ -123,10 +127,12 @@ def _agrees(format: str) -> bool:
             noise.convert(mode).save(file := io.BytesIO(), format, subsampling=number % 3)
             theirs, ours = (Image.open(io.BytesIO(file.getvalue())) for _ in range(2))
             patches.original(ImageFile.ImageFile, "load")(theirs)
-            pixels = _decoded(ours, file.getvalue())
+            if uses_kernels:
+                pixels: Any = _decoded(ours, file.getvalue())
+                if not np.array_equal(pixels, np.atleast_3d(np.asarray(theirs))):
+                    return False
             load_one_pixel(ours)
-            is_alike = ours.info == theirs.info and ours.getpalette() == theirs.getpalette()
-            if pixels is None or pixels.tobytes() != theirs.tobytes() or not is_alike:
+            if ours.info != theirs.info or ours.getpalette() != theirs.getpalette():
                 return False
     except Exception:  # a later Pillow may fail in any way
         return False

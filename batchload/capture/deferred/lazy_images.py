@@ -12,6 +12,7 @@ import math
 import sys
 import threading
 import weakref
+from pathlib import PurePath
 from typing import Any, Callable
 
 import numpy as np
@@ -61,7 +62,8 @@ class _Batch:
     def open(self, image: Any) -> _Pending | None:
         """Load it lazily, if it is a file that allows that."""
         if image_files.is_unread(image):
-            source = image_files.source_of(image, self.reader, self.has_kernels)
+            uses_kernels = self.has_kernels and _is_large(image)
+            source = image_files.source_of(image, self.reader, uses_kernels)
             if source is not None:
                 image_files.load_one_pixel(image)
                 self._hold(image, self._start(image, source))
@@ -83,6 +85,7 @@ class _Batch:
             return None
         if not image_calls.agrees(name, function):
             return None
+        early_keys = list(image.info)  # a PNG may have more after its pixels
         if (pending := pending or self.open(image)) is None:
             if not is_heavy:
                 return None
@@ -92,6 +95,8 @@ class _Batch:
             pending.values()
         pending.has_dependents, expr = True, pending.expr
         result = image_calls.blank_result(name, function, image, pending.core)
+        if name == "Image.transform":  # which alone takes the info before it loads the file
+            result.info = {key: value for key, value in result.info.items() if key in early_keys}
         expr = Expr(expr.source, pillow.joined(expr.operations, change), change.type)
         self._hold(result, _Pending(self, expr, result.im))
         result._size = change.type.shape[1::-1]
@@ -209,11 +214,10 @@ def _load(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def _imread(original: Callable[..., Any]) -> Callable[..., Any]:
     def imread(*args: Any, **kwargs: Any) -> Any:
         cache = _current.batch and _current.batch.reader.shared
-        given = dict(zip(("filename", "flags", "more"), args))
-        path, flags = {**given, **kwargs}.get("filename"), {**given, **kwargs}.get("flags", 1)
-        is_usual = {*given, *kwargs} <= {"filename", "flags"} and not given.keys() & kwargs.keys()
-        if cache and is_usual and isinstance(path, str) and type(flags) is int:
-            return image_files.read_by_opencv(original, cache, path, flags)
+        flags = [*args[1:], *kwargs.values()]
+        is_usual = kwargs.keys() <= {"flags"} and list(map(type, flags)) in ([], [int])
+        if cache and is_usual and args and isinstance(args[0], (str, PurePath)):
+            return image_files.read_by_opencv(original, cache, args[0], *flags)
         return original(*args, **kwargs)
 
     return imread

@@ -8,7 +8,7 @@ from mxnet import gluon, image
 from PIL import Image
 
 from batchload import DataLoader
-from batchload.capture.deferred import image_files
+from batchload.capture.deferred import image_files, lazy_images
 from tests.capture.deferred.test_lazy_images import FILES, assert_like_pillow, inside_loader
 from tests.formats.files import encoded, oriented, picture, write_folder
 from tests.helpers import assert_same, epochs, needs_fork
@@ -31,7 +31,7 @@ def test_imread_gives_what_opencv_gives(name, tmp_path):
 
     def read():
         images = [cv2.imread(str(path), flags) for flags in (-1, 0, 1, 2, 3, 17, 129)]
-        images += cv2.imread(filename=str(path)), cv2.imread(str(path), flags=0)
+        images += cv2.imread(filename=str(path)), cv2.imread(str(path), flags=0), cv2.imread(path)
         return list(map(described, [*images, cv2.imread(str(tmp_path / "missing"))]))
 
     assert_like_pillow(read, cache="9MB")
@@ -44,9 +44,12 @@ def test_wrong_arguments_get_opencvs_error(args):
 
 @pytest.mark.parametrize("library", ["opencv", "pillow", "pillow's load"])
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
-def test_a_file_is_decoded_once_and_again_when_it_changes(library, format, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_file_is_decoded_once_and_again_when_it_changes(
+    library, format, is_large, tmp_path, monkeypatch
+):
     path, decodes, seeds = tmp_path / "image", [], iter([0, 0, 0, 1, 1])
-    imread, decoded = cv2.imread, image_files._decoded
+    imread, decoded, get_decoder = cv2.imread, image_files._decoded, Image._getdecoder
     read = {
         "opencv": lambda: cv2.imread(str(path)).tobytes(),
         "pillow": lambda: np.array(Image.open(path)).tobytes(),
@@ -57,9 +60,16 @@ def test_a_file_is_decoded_once_and_again_when_it_changes(library, format, tmp_p
         path.write_bytes(encoded(picture(seed=next(seeds)), format))
         return read()
 
+    def pillows_decoder(mode, name, *args):
+        if name != "raw":
+            decodes.append(1)
+        return get_decoder(mode, name, *args)
+
     expected = [rewrite_and_read() for _ in range(5)]
     seeds = iter([0, 0, 0, 1, 1])
-    assert image_files._agrees(format)
+    assert image_files._agrees(format, is_large)
+    monkeypatch.setattr(lazy_images, "_is_large", lambda image: is_large)
+    monkeypatch.setattr(Image, "_getdecoder", pillows_decoder)
     monkeypatch.setattr(cv2, "imread", lambda *args: decodes.append(1) or imread(*args))
     monkeypatch.setattr(image_files, "_decoded", lambda *args: decodes.append(1) or decoded(*args))
     assert inside_loader(rewrite_and_read, times=5, cache="9MB") == expected

@@ -4,8 +4,10 @@ import copy
 import io
 import pickle
 import random
+import struct
 import threading
 import weakref
+import zlib
 
 import hypothesis
 import numpy as np
@@ -254,6 +256,14 @@ def test_a_write_changes_only_its_own_image(name, write):
 
     assert_like_pillow(written)
     assert_like_pillow(written, cache="9MB")
+
+
+@pytest.mark.parametrize("call", [lambda image: image.copy(), lambda image: image.rotate(9)])
+def test_text_after_the_pixels_of_a_png(call):
+    text = b"tEXtdate\0today"
+    chunk = struct.pack(">I", len(text) - 4) + text + struct.pack(">I", zlib.crc32(text))
+    data = FILES["png"][:-12] + chunk + FILES["png"][-12:]
+    assert_like_pillow(lambda: described(call(Image.open(io.BytesIO(data)))))
 
 
 def test_a_file_that_is_rewritten_after_the_call(tmp_path):
