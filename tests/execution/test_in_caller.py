@@ -102,9 +102,9 @@ def test_code_without_mxnet_keeps_its_processes():
 
 def test_explain_names_processes_if_the_loop_waits_for_the_code(load):
     def slow(image):
-        return jitter(image) + sum(range(200_000)) % 2
+        return jitter(image) + sum(range(1_000_000)) % 2
 
-    loader = load(image_dataset(40).transform_first(slow), "spawn", num_workers=2)
+    loader = load(image_dataset(24).transform_first(slow), "spawn", num_workers=2)
     assert "processes" not in str(loader.explain())
     list(loader), list(loader)
     assert 'waits mostly for this code, so pass backend="processes"' in str(loader.explain())

@@ -8,7 +8,7 @@ import weakref
 import mxnet as mx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from mxnet.gluon import data as gluon
 from mxnet.gluon.data.vision import transforms as stock
@@ -86,7 +86,12 @@ def test_nested_subsets_and_concatenations_equal_gluon(data):
         return Picks(data.draw(st.sampled_from(CONCATENATIONS)), inner, made(depth - 1))
 
     functions = [lambda image: 255 - image, lambda image: image / 2]
-    assert_like_gluon(made(3))
+    dataset = made(3)
+    try:
+        list(gluon.DataLoader(dataset, 4))
+    except IndexError:  # some of the concatenations take no negative index
+        reject()
+    assert_like_gluon(dataset)
 
 
 @pytest.mark.parametrize("labels", [np.array, list])

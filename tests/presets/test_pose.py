@@ -5,17 +5,18 @@ import pathlib
 import random
 from unittest import mock
 
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mxnet import gluon, image
+from PIL import Image
 
 from batchload import DataLoader
 from batchload.presets.pose import Augmentation
 from batchload.sampling.draws import Draws
 from batchload.sampling.task import Task
+from tests.formats.files import COMPARABLE
 from tests.helpers import assert_same, mx_array, random_images
 from tests.presets.support import MOMENTS, SIZES, gluoncv, presets
 
@@ -50,7 +51,7 @@ def coco(tmp_path):
     dataset._items = [str(tmp_path / f"{100 + at:012}.jpg") for at in range(8)]
     dataset._labels = [person(at, 150 + 7 * at, 200) for at in range(8)]
     for at, path in enumerate(dataset._items):
-        cv2.imwrite(path, random_images(1, 150 + 7 * at, 200, seed=at)[0])
+        Image.fromarray(random_images(1, 150 + 7 * at, 200, seed=at)[0]).save(path, **COMPARABLE)
     return dataset
 
 

@@ -47,6 +47,7 @@ def record_objects(commit):
             states[name] = loader.state_dict()
             resumed.load_state_dict(states[name])
             summaries[f"resumed {name}"] = cases.summary(name, resumed)
+        archive.write("photos.tar")
         archive.writestr("results", pickle.dumps(objects.results(), protocol=4))
         archive.writestr("summaries.json", json.dumps(summaries))
         archive.writestr("states.json", json.dumps(states))

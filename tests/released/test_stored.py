@@ -25,6 +25,8 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(path := tmp_path_factory.mktemp("stored"))
         objects.write_files()
+    # A pickle of a tar dataset knows its members' sizes, which differ with Pillow's version.
+    (path / "photos.tar").write_bytes(recorded(LATEST, "photos.tar"))
     return path
 
 

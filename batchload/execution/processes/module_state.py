@@ -104,7 +104,8 @@ class _Reader:
         self._codes = [code for it in functions for code in with_nested(it.__code__)]
         self._named = {name for it in self._codes for name in (*it.co_names, *it.co_consts)}
         files = [str(namespace(module).get("__file__")) for module in own_modules]
-        source = "".join(line for file in files for line in linecache.getlines(file))
+        sources = [file for file in files if file.endswith(".py")]  # a module may be compiled
+        source = "".join(line for file in sources for line in linecache.getlines(file))
         self._words = set(re.findall(r"\w+", source))
         self._assigned = set(_ASSIGNED.findall(source))
         self._aliases = collections.defaultdict(set)  # by id, the user's names for a value

@@ -16,7 +16,11 @@ _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 100  # of one container, since a long one holds samples
 _ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
 _FRAMEWORKS = ("batchload", "mxnet", "numba", "numpy")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# Windows keeps its compiled modules apart.
+_STANDARD_LIBRARY = (
+    os.path.join(os.path.dirname(os.__file__), ""),
+    os.path.join(sys.base_prefix, "DLLs", ""),
+)
 
 
 def objects(roots: Iterable[Any]) -> list[Any]:
