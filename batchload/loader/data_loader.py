@@ -11,7 +11,6 @@ import weakref
 from typing import Any, Callable, Iterator
 
 from batchload.bridge import devices, export
-from batchload.common.limits import usable_cores
 from batchload.common.stored import set_state, stored
 from batchload.execution.executor import Executor
 from batchload.execution.settings import Settings
@@ -21,7 +20,7 @@ from batchload.loader.data_iter import LoaderIter
 from batchload.loader.epoch import Delivery, Epoch
 from batchload.loader.progress import with_bar
 from batchload.loader.stats import Stats, seconds_per_sample
-from batchload.planning.advice import Situation
+from batchload.planning.advice import Situation, spare_cores
 from batchload.planning.explain import Explanation, advised_rows
 from batchload.planning.planner import Plan, plan_for
 from batchload.sampling.order import batch_count
@@ -248,12 +247,13 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         Call it after a few batches, when the loader has seen your code run and has timed it.
         """
         plan, executor = self.__prepare()
-        may_have_workers = self.__settings.backend != "inline" and usable_cores() > 1
         situation = Situation(
             wait_share=self.stats.wait_share if self.stats.batches > 2 else None,
             is_vectorized=self.__vectorize is not False,
             has_cache=bool(self.__cache),
-            spare_cores=(usable_cores() - self._num_workers) * may_have_workers,
+            spare_cores=0
+            if self.__settings.backend == "inline"
+            else spare_cores(self._num_workers),
             workers=self._num_workers,
             is_left_to_caller=executor.needs_caller,
         )

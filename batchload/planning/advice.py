@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from batchload import transforms as T
 from batchload.capture.survey import library_calls
+from batchload.common.limits import usable_cores
 from batchload.common.naming import library_of, location_of
 from batchload.steps.base import ExplainRow
 from batchload.steps.sample_step import IN_TURN
@@ -14,6 +16,7 @@ _SMALL_SHARE, _LARGE_SHARE = 0.1, 0.5
 # For one sample: less does not repay a worker, and of more, decoding is the smaller part.
 _WORKER_SECONDS, _HEAVY_SECONDS = 100e-6, 8e-3
 _MOST_WORKERS = 8
+_OVERLOAD = 1.5  # running threads for each core
 _READERS = {  # those that `cache=` covers
     "cv2.imread": "OpenCV",
     "PIL.open": "Pillow",
@@ -45,6 +48,13 @@ class Situation(NamedTuple):
     spare_cores: int = 0  # that further workers could use for this step
     workers: int = 0
     is_left_to_caller: bool = False  # in the place of spawned workers
+
+
+def spare_cores(workers: int) -> int:
+    """None on a machine that is overloaded, where further workers would slow the loader down."""
+    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
+    is_overloaded = load > _OVERLOAD * (os.cpu_count() or 1)
+    return 0 if is_overloaded or usable_cores() == 1 else usable_cores() - workers
 
 
 def advised(row: ExplainRow, situation: Situation) -> ExplainRow:
@@ -89,9 +99,7 @@ def _change(situation: Situation, fix: str, reads_images: bool) -> str:
         cache = 'pass cache="4GB", or as much RAM as you can spare'
     if situation.spare_cores > 0 and (seconds or 0) >= _WORKER_SECONDS:
         count = min(situation.workers + situation.spare_cores, _MOST_WORKERS)
-        workers = (
-            f"pass num_workers={count}, if cores are idle" if count > situation.workers else ""
-        )
+        workers = f"pass num_workers={count}" if count > situation.workers else ""
     if is_small:
         return cache or "nothing to gain"
     if (seconds or 0) >= _HEAVY_SECONDS:
