@@ -105,7 +105,6 @@ class _PickingSandbox(Sandbox):
         self._dataset = dataset
         self._answers: list[Answer] = []
         self._paths: list[Path] = []
-        self._subjects: list[Subject] = []
         self._sample: Any = None
 
     def path(self, index: Any, sample: Any) -> Path:
@@ -116,7 +115,7 @@ class _PickingSandbox(Sandbox):
             self._require(not self.trace.error and len(self._paths) == 1 and result is sample)
             return self._paths[0]._replace(tests_identity=self.trace.tests_identity)
         finally:  # proxies refer to each other, and would keep the dataset and its files open
-            for each in (*self._subjects, self.trace, self):
+            for each in (*self.trace.subjects, self.trace, self):
                 vars(each).clear()
 
     def wrap(self, value: Any, name: str = "") -> Any:
@@ -130,8 +129,7 @@ class _PickingSandbox(Sandbox):
         return self._subject(value, name).proxy if type(value) is range else super().wrap(value)
 
     def _subject(self, value: Any, name: str) -> Subject:
-        self._subjects.append(Captured(self, value, name))
-        return self._subjects[-1]
+        return Captured(self, value, name)
 
     def _answer(self, subject: Subject, operator: str, args: tuple[Any, ...]) -> Any:
         if isinstance(subject, _Varying):

@@ -34,6 +34,7 @@ class Trace:
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
+        self.subjects: list[Subject] = []
         self.guards = Guards()  # of the stage that is being traced
         self.error: TraceError | None = None  # kept, since a bare `except` could swallow it
         self.skips_check = False  # whether the calls cannot be compared, as where they draw
@@ -89,6 +90,7 @@ class Subject:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.proxy = Proxy(self)
+        trace.subjects.append(self)
 
     def attribute(self, name: str) -> Any:
         raise NotImplementedError
