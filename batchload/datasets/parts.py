@@ -68,7 +68,8 @@ class ConcatDataset(Dataset):
     """Several datasets, one after the other. Each keeps its batched read, transforms and cache.
 
     It is fastest where all have the same transforms, or none. `MixUp` and `CutMix` then mix samples
-    of different datasets too.
+    of different datasets too. If they differ and one needs per-sample Python, all are read one
+    sample at a time, and their random transforms draw as your own code does.
 
     Parameters
     ----------
@@ -119,7 +120,7 @@ def random_split(dataset: Any, lengths: Sequence[float], seed: int | None = None
         The whole. Split it before you attach transforms that only training should have.
     lengths : sequence of int, or of float
         Counts that add up to the dataset's length, or shares that add up to 1. Shares are rounded
-        down, and the samples that are left go to the first subsets, one each.
+        down, and the samples that are left go to the first subsets, one each. A share of 0 gets none.
     seed : int, optional
         Fixes the split. Without it, the split follows ``np.random.seed``, and so differs between
         runs and between the ranks of a distributed job.
@@ -133,8 +134,10 @@ def random_split(dataset: Any, lengths: Sequence[float], seed: int | None = None
     check, total = Arguments(), len(_checked(None, "dataset", dataset))
     sizes = [check.number("each length", size, 0) for size in check.iterable("lengths", lengths)]
     if math.isclose(sum(sizes), 1) and not all(isinstance(it, numbers.Integral) for it in sizes):
+        wanted = np.flatnonzero(sizes)
         sizes = [math.floor(total * share + 1e-9) for share in sizes]
-        sizes = [size + (at < total - sum(sizes)) for at, size in enumerate(sizes)]
+        for at in wanted[: total - sum(sizes)]:
+            sizes[at] += 1
     expected = f"counts that add up to {total}, or shares that add up to 1"
     check.require(sum(sizes) == total, "lengths", lengths, expected)
     ends = np.cumsum([check.whole("each length", size, 0, total) for size in sizes])

@@ -38,6 +38,7 @@ class _Options(NamedTuple):
     seek_index: int
     pickers: Pickers | None
     is_part: bool = False  # of a concatenation
+    first_stream: int = 0
 
 
 class Plan:
@@ -87,9 +88,9 @@ def plan_for(
 
 
 def _plan(dataset: Any, options: _Options) -> Plan:
-    batchify_fn, vectorize, cache, seek_index, pickers, is_part = options
+    batchify_fn, vectorize, cache, seek_index, pickers, is_part, first_stream = options
     splits, guards = vectorize is not False, Guards()
-    source, stages, parts = unwrap(dataset, splits, pickers)
+    source, stages, parts = unwrap(dataset, splits, pickers, first_stream)
     following.require_none_left_behind(stages)
     guards.same_parts(parts, lambda: unwrap(dataset, splits, pickers).parts)
     *wrappers, (innermost, _) = layers(dataset, pickers)
@@ -110,7 +111,7 @@ def _plan(dataset: Any, options: _Options) -> Plan:
             watch(stages.pop(0)[0], guards)  # type: ignore[index]
     guards.attribute(source, "is_current")
     is_joined = isinstance(source, IndexSource) and type(innermost) is Joined
-    if is_joined and (plans := _plans_of_parts(innermost, options)):
+    if is_joined and (plans := _plans_of_parts(innermost, stages, options)):
         own_steps = [plan.steps[:-1] for plan in plans]
         source = JoinedSource(innermost, source.reorderings[:-1], own_steps)  # without `pairs`
         stages, guards = stages[1:], Guards([guards, *(plan.guards for plan in plans)])
@@ -156,16 +157,19 @@ def _shows_padding(stages: list[Stage], batchify_fn: Callable[..., Any] | None) 
     return False
 
 
-def _plans_of_parts(joined: Joined, options: _Options) -> list[Plan] | None:
+def _plans_of_parts(joined: Joined, outer: list[Stage], options: _Options) -> list[Plan] | None:
     """None unless all are batched: the user's code has to get the samples in the batch's order."""
     plans, total = [], sum(len(it) for it in joined.datasets if hasattr(it, "__len__"))
+    # A flip in a part and one outside would undo each other if they had the same draws.
+    first_stream = max(options.first_stream, *(stage.stream + 1 for stage in outer))
+    options = options._replace(batchify_fn=None, is_part=True, first_stream=first_stream)
     for dataset in joined.datasets:
         stages = unwrap(dataset, True, options.pickers).stages
         if any(map(_needs_whole_batch, stages)) or not hasattr(dataset, "__len__"):
             return None
         share = len(dataset) / max(total, 1)
         cache, index = (int((it or 0) * share) for it in (options.cache, options.seek_index))
-        own = options._replace(batchify_fn=None, cache=cache, seek_index=index, is_part=True)
+        own = options._replace(cache=cache, seek_index=index)
         plans.append(_plan(dataset, own))
         if any(step.runs is not Runs.ANYWHERE for step in plans[-1].steps):
             return None

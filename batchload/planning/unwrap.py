@@ -42,7 +42,12 @@ class Pipeline(NamedTuple):
     parts: list[Any]  # every object that it was made of, to tell later whether it still holds
 
 
-def unwrap(dataset: Any, splits_composes: bool = True, pickers: Pickers | None = None) -> Pipeline:
+def unwrap(
+    dataset: Any,
+    splits_composes: bool = True,
+    pickers: Pickers | None = None,
+    first_stream: int = 0,
+) -> Pipeline:
     """Reordering commutes with every transform, so all of it moves into the source."""
     *wrappers, (dataset, innermost) = layers(dataset, pickers)
     reorderings = reorderings_in(wrappers)
@@ -55,11 +60,11 @@ def unwrap(dataset: Any, splits_composes: bool = True, pickers: Pickers | None =
     boundary = next((it for _, it in wrappers if isinstance(it, Picked) and it.is_users), None)
     outside = itertools.takewhile(lambda each: each[1] is not boundary, wrappers)
     has_both = boundary and any(isinstance(it, _TRANSFORMING) for _, it in outside)
-    first_stream = _FIRST_INNER_STREAM if has_both else 0
+    offset = _FIRST_INNER_STREAM if has_both else 0
     for wrapper, layer in reversed(wrappers):
-        stream = first_stream + _next_stream(stages)
+        stream = first_stream + offset + _next_stream(stages)
         if layer is boundary:
-            first_stream = -_next_stream(stages)
+            offset = -_next_stream(stages)
             stages = [
                 it._replace(precedes_batchify=True) if isinstance(it, Attached) else it
                 for it in stages
@@ -89,7 +94,8 @@ def _innermost(
     if type(dataset) is Joined:
         if (found := files.joined_source(dataset, reorderings)) is not None:
             return found.source, [], found.parts, found.function
-        call = SampleCall(dataset, Passing.WHOLE, stream=-1, reason=_ONE_BY_ONE)
+        reason = f"{_ONE_BY_ONE}, since one of its datasets cannot be read in batches"
+        call = SampleCall(dataset, Passing.WHOLE, stream=-1, reason=reason)
         reorderings.append(dataset.pairs)
         return IndexSource(dataset.name, reorderings), [call], [], None
     if reads_batches(dataset):

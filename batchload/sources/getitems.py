@@ -37,6 +37,7 @@ class GetItemsStep(Step):
         self.dataset = dataset
         self.signature = identity(dataset.__getitems__)
         self.label = name_of(dataset.__getitems__)
+        self._gave_samples = False
 
     def run(self, batch: Batch) -> None:
         indices = [
@@ -56,7 +57,7 @@ class GetItemsStep(Step):
         else:
             are_samples = isinstance(result, list) and not _are_fields(result, len(indices))
         if are_samples:
-            batch.data = Items(result)
+            batch.data, self._gave_samples = Items(result), True
         else:
             fields = tuple(result) if isinstance(result, list) else result
             batch.data = trees.map_columns(fields, self._column)  # an inner list is one field
@@ -70,9 +71,9 @@ class GetItemsStep(Step):
     def lines(self) -> list[ExplainRow]:
         function = self.dataset.__getitems__
         row = ExplainRow(self.label, "one call a batch", location_of(function))
-        if not _may_loop_over_samples(function):
+        if not self._gave_samples and not _may_loop_over_samples(function):
             return [row]
-        note = f"{row.note}: loops over its samples"
+        note = f"{row.note}: {'returns a list of samples' if self._gave_samples else 'has a loop'}"
         return [row._replace(note=note, is_batched=False, function=function)]
 
     def _drop_bad_samples(self, batch: Batch, indices: list[Any]) -> bool:
@@ -111,13 +112,13 @@ class GetItemsStep(Step):
 
 
 def _may_loop_over_samples(function: Any) -> bool:
-    """A loop over an attribute, such as `self.arrays`, is taken to be one over fields."""
+    """A loop over an attribute or a tuple, such as `self.arrays`, is taken to be over fields."""
     code = getattr(function, "__code__", None)
     steps = list(dis.get_instructions(code)) if code else []
     return any(
-        (step.opname == "GET_ITER" and before.opname != "LOAD_ATTR") or step.argval == "__getitem__"
+        step.opname == "GET_ITER" and before.opname not in ("LOAD_ATTR", "BUILD_TUPLE")
         for before, step in zip(steps, steps[1:])
-    )
+    ) or any(step.opname == "LOAD_GLOBAL" and step.argval == "map" for step in steps)
 
 
 def _are_fields(result: list[Any], count: int) -> bool:

@@ -37,6 +37,10 @@ def test_a_split_has_each_sample_once(total, weights):
     assert [part.indices for part in again] == [part.indices for part in parts]
 
 
+def test_a_share_of_nothing_gets_no_sample():
+    assert list(map(len, random_split(range(11), [0, 0.5, 0.5]))) == [0, 6, 5]
+
+
 def test_a_split_follows_its_seed_or_else_numpys():
     def split(global_seed, **options):
         np.random.seed(global_seed)

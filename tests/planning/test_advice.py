@@ -150,6 +150,23 @@ def test_a_getitems_that_loops_over_samples_is_not_batched():
         def __getitems__(self, indices):
             return tuple(field[indices] for field in self.held)
 
+    class Mapping(Own):
+        def __getitems__(self, indices):
+            return list(map(float, indices))
+
+    class Delegating(Mapping):
+        def __getitems__(self, indices):
+            return super().__getitems__(indices)
+
+    class Pair(Own):
+        def __getitems__(self, indices):
+            return tuple(field[indices] for field in (self.held, self.held))
+
+    loader = DataLoader(Delegating(None), 4)
+    next(iter(loader))
+    assert not loader.explain().batched
+    assert not DataLoader(Mapping(None), 4).explain().batched
+    assert DataLoader(Pair(None, np.arange(8)), 4).explain().batched
     assert not DataLoader(Loop(None), 4).explain().batched
     assert DataLoader(Fields(None, [np.arange(8)]), 4).explain().batched
 

@@ -132,6 +132,17 @@ def test_a_transform_outside_draws_as_if_the_wrapper_were_closed():
     assert_same(list(opened), list(closed))
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_flip_outside_a_concatenation_does_not_undo_one_in_a_part(depth):
+    dataset = plain = arrays(100, 0)
+    for _ in range(depth):
+        flipped = dataset.transform_batch(T.RandomFlipLeftRight())
+        dataset = datasets.ConcatDataset([flipped, arrays(4, 1)])
+    outer = dataset.transform_batch(T.RandomFlipLeftRight())
+    given = [next(iter(DataLoader(it, 100, seed=0)))[0].asnumpy() for it in (plain, outer)]
+    assert 30 < (given[0] == given[1]).all(axis=(1, 2, 3)).sum() < 70
+
+
 def test_transforms_inside_the_users_wrapper_precede_the_batchify_fn():
     dataset = Part(image_dataset().transform_batch(T.ToTensor()), [3, 1, 2])
     assert_like_gluon(dataset, False, batchify_fn=lambda it: mx.nd.stack(*[x for x, _ in it]) + 1)

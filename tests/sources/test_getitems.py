@@ -42,7 +42,7 @@ def test_one_call_for_each_batch(form, batch_size):
     assert_same(epochs(loader), epochs(gluon.data.DataLoader(dataset, batch_size, True)))
     assert len(inner.calls) == len(loader)
     assert {type(index) for call in inner.calls for index in call} == {int}
-    assert loader.explain().batched
+    assert loader.explain().batched == (form != "list of samples")
 
 
 def test_a_reused_buffer_does_not_change_earlier_batches():
