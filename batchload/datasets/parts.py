@@ -120,7 +120,7 @@ def random_split(dataset: Any, lengths: Sequence[float], seed: int | None = None
         The whole. Split it before you attach transforms that only training should have.
     lengths : sequence of int, or of float
         Counts that add up to the dataset's length, or shares that add up to 1. Shares are rounded
-        down, and the samples that are left go to the first subsets, one each. A share of 0 gets none.
+        down, and the samples that are left go to the first shares above 0, one each.
     seed : int, optional
         Fixes the split. Without it, the split follows ``np.random.seed``, and so differs between
         runs and between the ranks of a distributed job.

@@ -241,7 +241,7 @@ class Items(Column):
             require_one_shape([value.shape for value in values])
             require_one_dtype(values)
             return arrays.stack_by_operator(values, library)
-        return collate.stack(values, library, promotes=not are_mxnet)
+        return collate.stack(values, library, promotes=not (are_mxnet or self.stands_for_mxnet))
 
     def select(self, rows: Sequence[int]) -> Column:
         return Items([self.values[row] for row in rows], self._library)

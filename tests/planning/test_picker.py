@@ -301,6 +301,14 @@ def test_arrays_of_other_sizes_and_dtypes_are_joined():
         )
 
 
+def test_ndarrays_of_two_dtypes_are_refused_in_one_batch():
+    parts = [
+        gluon.ArrayDataset(mx.nd.ones((2, 3), dtype=it), [0, 1]) for it in ("uint8", "float32")
+    ]
+    with pytest.raises(ValueError, match="cast every sample to one dtype"):
+        next(iter(DataLoader(datasets.ConcatDataset(parts), 4)))
+
+
 def test_a_dataset_is_freed_with_its_loader(folders):
     gc.disable()
     try:
