@@ -189,7 +189,7 @@ def wait(array: Any) -> None:
 
 
 def wait_to_write(array: Any) -> None:
-    """Also wait for the operators that read it."""
+    """Wait for the operators that write `array`, and for those that read it."""
     api = _api()
     api.check(api.lib.MXNDArrayWaitToWrite(array.handle))
 
@@ -228,7 +228,7 @@ def view_at(owner: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -
 
 
 def owner_of(values: np.ndarray) -> Any:
-    """The NDArray of which `view` made these values, if it did."""
+    """The NDArray behind `values`, if they are the result of `view`, and otherwise None."""
     owner = values.base._owner if type(values.base) is _Memory else None
     return owner if library_of(owner) is ArrayLibrary.LEGACY else None
 

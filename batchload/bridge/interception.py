@@ -1,4 +1,4 @@
-"""The few places that all of MXNet's imperative calls pass, and what is needed to answer there."""
+"""Patch the few functions through which all of MXNet's imperative calls go, for deferring."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Node(NamedTuple):
 
 
 def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
-    """Also takes short cuts through MXNet's own Python, which would now be most of the cost."""
+    """Install the hooks, and faster versions of MXNet's Python checks, which would dominate."""
     scope.replace(_register, "_imperative_invoke", hooks.operator)
     scope.replace(mx.nd.utils, "_array", hooks.array)
     scope.replace(mx.np, "array", hooks.numpy_array)
@@ -53,7 +53,7 @@ def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
     scope.replace(_register, "_verify_all_legacy_ndarrays", _verify)
     scope.replace(mx.nd.utils, "spsp", _scipy)
     scope.replace(mx.gluon.block, "_gather_type_ctx_info", _inspect_inputs)
-    if makes_blocks:  # not otherwise, since Python has to tell every subclass
+    if makes_blocks:  # only then, since patching a base class updates every subclass, which is slow
         for cls in (mx.gluon.Block, mx.gluon.HybridBlock):
             scope.replace(cls, "__setattr__", _assign)
 
@@ -99,7 +99,7 @@ def _assign(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def blocks_named() -> int:
-    """Grows when this thread makes a Block."""
+    """A counter that grows whenever this thread makes a Block."""
     manager = getattr(mx.name.NameManager._current, "value", None)
     return sum(manager._counter.values()) if manager else 0
 
@@ -147,7 +147,7 @@ def graph_of(block: Any) -> list[Node] | None:
 
 
 class _ByIdentity:
-    """A symbol's `==` makes a symbol."""
+    """A symbol as a cache key, which its own `==` cannot give: that builds a new symbol."""
 
     def __init__(self, symbol: Any) -> None:
         self.symbol = symbol

@@ -18,15 +18,15 @@ _Entry = TypeVar("_Entry")
 def handle_of(name: str) -> int | None:
     import mxnet as mx
 
-    if name.encode() not in _names():  # an error can abort the process under MXNet 1.6
+    if name.encode() not in all_names():  # an error can abort the process under MXNet 1.6
         return None
     handle = ctypes.c_void_p()
     return None if mx.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)) else handle.value
 
 
 @functools.lru_cache(maxsize=None)
-def _names() -> frozenset[bytes]:
-    """Those of this build's operators, with their aliases."""
+def all_names() -> frozenset[bytes]:
+    """The names of this build's operators, with their aliases."""
     import mxnet as mx
 
     count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
@@ -35,7 +35,7 @@ def _names() -> frozenset[bytes]:
 
 
 def go_through_ctypes() -> bool:
-    """Whether Python makes their calls. In a build with Cython they cannot be wrapped."""
+    """Whether operators are called from Python. In a build with Cython they cannot be wrapped."""
     import mxnet as mx
 
     return bool(mx.nd.NDArray.__base__.__module__ == "mxnet._ctypes.ndarray")
@@ -48,7 +48,7 @@ def by_handle(table: dict[str, _Entry]) -> dict[int, _Entry]:
 
 @functools.lru_cache(maxsize=None)
 def flags() -> tuple[bool, ...]:
-    """That a call is of no NumPy operator and gives no list, as far as this version asks."""
+    """The last arguments of `_imperative_invoke`, all False. Versions differ in how many."""
     from mxnet._ctypes.ndarray import _imperative_invoke as invoke
 
     return (False,) * (invoke.__code__.co_argcount - 5)

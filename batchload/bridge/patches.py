@@ -85,7 +85,7 @@ class Scope:
 
 
 def closing_scopes(function: Callable[..., None], *args: Any) -> None:
-    """Call it, and then close every `Scope` that it opened. A `with` block could not promise that.
+    """Call `function`, and close every `Scope` that it opened, even after Ctrl-C.
 
     An interrupt may cut the closing itself short, so that is done twice.
     """

@@ -2,7 +2,7 @@
 
 Seeding takes about 2 ms and cannot be undone, and most per-sample code has no use for it. So while
 a seed is pending, the entry points for operators are wrapped, and the first random operator of
-that thread sets the seed off.
+that thread applies the seed.
 
 MXNet keeps a generator for each thread. That of the user's thread belongs to the net, so there the
 random operators are queued from a second thread, and draw from that one's.
@@ -40,13 +40,13 @@ _Invoke = Callable[..., int]
 class _Seeding(patches.Scope):
     def __init__(self, seed: int, spares_net: bool) -> None:
         super().__init__()
-        self.seed: int | None = seed  # until it is set off
+        self.seed: int | None = seed  # None once it has been applied
         self.spares_net = spares_net
 
 
 class _Local(threading.local):
     scope: _Seeding | None = None
-    is_seeding = False  # on our own behalf
+    is_seeding = False  # whether the running call of `mx.random.seed` is batchload's
     second: _SecondThread | None = None
 
 
@@ -56,7 +56,7 @@ _graphs: weakref.WeakKeyDictionary[Any, tuple[Any, bool]] = weakref.WeakKeyDicti
 
 
 def listen(mx: Any) -> None:
-    """For when MXNet has been imported, which may be inside a seeded block."""
+    """Start to watch MXNet's seeding. Called on its import, which may be inside a seeded block."""
     for name in ("MXRandomSeed", "MXRandomSeedContext"):
         patches.replace(mx.base._LIB, name, _noting)
     _watch(mx)
@@ -120,7 +120,7 @@ def _draw(invoke: _Invoke, *args: Any) -> int:
 
 
 def _watching_operators(invoke: _Invoke) -> _Invoke:
-    random, leaky_relu = _operators(sys.modules["mxnet"])
+    random, leaky_relu = _random_operators()
 
     def invoke_operator(handle: ctypes.c_void_p, *args: Any) -> int:
         if handle.value in random or (handle.value == leaky_relu and b"rrelu" in args[_VALUES]):
@@ -131,12 +131,12 @@ def _watching_operators(invoke: _Invoke) -> _Invoke:
 
 
 def _watching_graphs(invoke: _Invoke) -> _Invoke:
-    """A handle does not tell what is in a graph, so any may draw."""
+    """Treat every graph as random, since its handle does not show its operators."""
     return lambda *args: _draw(invoke, *args)
 
 
 def _watching_blocks(call: Callable[..., Any]) -> Callable[..., Any]:
-    """A hybridized Block does tell."""
+    """Leave the seed pending for a hybridized Block whose graph has no random operator."""
 
     def call_graph(block: Any, *args: Any) -> Any:
         scope = _local.scope
@@ -217,10 +217,7 @@ def _serve(calls: queue.SimpleQueue[Any]) -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def _operators(mx: Any) -> tuple[set[int | None], int | None]:
+def _random_operators() -> tuple[set[int | None], int | None]:
     """The handles of the random operators, and that of LeakyReLU, which can be one."""
-    library, check = mx.base._LIB, mx.base.check_call
-    count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
-    check(library.MXListAllOpNames(ctypes.byref(count), ctypes.byref(names)))
-    random = filter(_RANDOM_NAME.search, map(bytes.decode, names[: count.value]))
+    random = filter(_RANDOM_NAME.search, map(bytes.decode, operators.all_names()))
     return set(map(operators.handle_of, random)), operators.handle_of("LeakyReLU")

@@ -1,7 +1,7 @@
-"""Find out what a per-sample function does, by running its code where it can do nothing else.
+"""Batch the user's per-sample code, by tracing it or, in `deferred/`, by deferring its calls.
 
-The code runs on stand-ins. Its globals, cells and defaults are stand-ins too, and each allows only
-a short list of operations, so whatever the code attempts besides is refused before it happens. What
-is left is a list of operations for each output field, and guards that tell when anything that the
-code read has changed.
+A trace runs the code on proxies. Its globals, cells and defaults are proxies too, and each allows
+only a short list of operations, so anything else is refused before it happens. The result is a list
+of operations for each output field, and guards that tell when a value that the code read has
+changed.
 """

@@ -31,7 +31,7 @@ class Violation(NamedTuple):
     advice: str
 
 
-class Survey(NamedTuple):
+class Findings(NamedTuple):
     """What was found in a function's code, nested functions included."""
 
     violation: Violation | None
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def survey(code: types.CodeType) -> Survey:
+def findings_in(code: types.CodeType) -> Findings:
     violations = []
     tests_identity = False
     for part in with_nested(code):
@@ -73,7 +73,7 @@ def survey(code: types.CodeType) -> Survey:
                 violations.append(Violation(line, f"uses {name}", ""))
             previous = instruction
     first = min(violations, default=None)
-    return Survey(first, tests_identity)
+    return Findings(first, tests_identity)
 
 
 def _may_retry_for_ever(code: types.CodeType) -> bool:

@@ -242,7 +242,7 @@ def _inherited(bases: Sequence[type], name: str, guards: Guards) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _getter(cls: type) -> Callable[..., Any]:
-    """The same each time, so that a repeated guard can be told."""
+    """One function object for each class, so that repeated guards can be recognised."""
     return vars(cls).get
 
 

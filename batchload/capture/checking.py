@@ -1,4 +1,4 @@
-"""A last safeguard, not the proof: run a trace and the code itself on two real samples."""
+"""A last safeguard: compare a trace with the user's own code on two real samples."""
 
 from __future__ import annotations
 

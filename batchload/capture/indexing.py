@@ -62,7 +62,7 @@ class ItemCall:
 
     def traced(self, sandbox: Sandbox, sample: tuple[Any, ...]) -> Any:
         trace = sandbox.trace
-        reader = _Reader(sandbox, self)
+        reader = _LookupRecorder(sandbox, self)
         trace.reader = reader.answer
         try:
             if len(trace.inputs.fields) != 1 + len(self.fields):
@@ -72,7 +72,7 @@ class ItemCall:
             trace.reader = None
 
 
-class _Reader:
+class _LookupRecorder:
     """Turns each lookup that depends on the index into a field of the input."""
 
     def __init__(self, sandbox: Sandbox, call: ItemCall) -> None:

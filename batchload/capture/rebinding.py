@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any, Callable, Dict
 
-from batchload.capture.bytecode import survey
+from batchload.capture.bytecode import findings_in
 from batchload.capture.trace import TRACED_GLOBALS, Trace, subject_of
 from batchload.capture.values import ProxyMaker
 from batchload.steps.guards import MISSING
@@ -28,7 +28,7 @@ def rebound(function: types.FunctionType, trace: Trace, wrap: ProxyMaker) -> Cal
     """`function` with every global, cell and default passed through `wrap`, and guarded."""
     names = "__code__", "__defaults__", "__kwdefaults__"
     code, defaults, named = (trace.guards.attribute(function, name) for name in names)
-    found = survey(code)
+    found = findings_in(code)
     if found.violation is not None:
         line, reason, advice = found.violation
         trace.refuse(reason, advice, code=code, line=line)

@@ -73,7 +73,7 @@ class Trace:
         return self.attempt(self.reader, subject, operator, args) if self.reader else MISSING
 
     def _located(self, text: str, code: Any, line: int) -> str:
-        """At the user's innermost line. What a library does inside is of no use to the user."""
+        """Prefix `text` with the user's innermost line, since a library's line would not help."""
         frames = traceback.walk_stack(sys._getframe())
         places = [(it.f_code, at) for it, at in frames if TRACED_GLOBALS in it.f_globals]
         for each, at in [(code, line)] * bool(code) + places:

@@ -40,8 +40,8 @@ _tracing = threading.RLock()
 
 
 class Traced(NamedTuple):
-    trace: Trace  # its `error` says why the first call that was not traced was not
-    results: list[Outputs]  # the sample after each stage that was
+    trace: Trace  # its `error` says why tracing stopped, if it did
+    results: list[Outputs]  # the sample after each stage that was traced
     guards: list[Guards]
 
 
@@ -81,7 +81,7 @@ class Tracer(Lowerer):
 
 
 def trace_stages(stages: Sequence[GraphStage], inputs: Inputs) -> Traced:
-    """As far as that goes. An attached transform that cannot follow a call ends it."""
+    """Trace stages in order, up to the first that cannot be traced or cannot take its input."""
     results: list[Outputs] = []
     trace, guards = Trace(inputs), []
     sandbox, outputs, sample = Sandbox(trace), unchanged(inputs), MISSING
@@ -115,7 +115,7 @@ def trace_stages(stages: Sequence[GraphStage], inputs: Inputs) -> Traced:
 
 
 def why_not_traceable(call: SampleCall) -> str:
-    """What would end its trace on any sample, if a made-up one shows that.
+    """Why the call cannot be traced on any sample, as tried on a made-up one; or empty text.
 
     This is for where no real sample can be read without running the user's code.
     """
@@ -166,14 +166,14 @@ def _apply(sandbox: Sandbox, call: SampleCall, sample: Any) -> Any:
     if call.reason:
         trace.error = TraceError(call.reason, for_any_input=True)
         raise trace.error
-    twin: Callable[..., Any]
+    on_proxies: Callable[..., Any]
     if isinstance(function, Transform) or gluon_blocks.is_block(function):
-        twin = functools.partial(sandbox.transform, function, stream=call.stream)
+        on_proxies = functools.partial(sandbox.transform, function, stream=call.stream)
     elif isinstance(function, ItemCall):
-        twin, trace.needs_check = functools.partial(function.traced, sandbox), True
+        on_proxies, trace.needs_check = functools.partial(function.traced, sandbox), True
     else:
-        twin, trace.needs_check = sandbox.wrap(function, name_of(function)), True
-    result = trace.attempt(call._replace(function=twin).apply, sample)
+        on_proxies, trace.needs_check = sandbox.wrap(function, name_of(function)), True
+    result = trace.attempt(call._replace(function=on_proxies).apply, sample)
     if trace.error is not None:
         raise trace.error
     return result

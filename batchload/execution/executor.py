@@ -93,7 +93,7 @@ class Executor:
         return self._pool is None or self._pool.is_usable
 
     def expect(self, is_slow: bool) -> None:
-        """Under "auto", a source that is not known to be slow has to prove it by its times."""
+        """Under "auto", use threads for a slow source. For any other, time some batches first."""
         if self._is_automatic and is_slow != self._was_slow:
             self.thread_count = min(self._settings.num_workers, usable_cores())
             self._was_slow, self._trial = is_slow, None if is_slow else ThreadTrial()

@@ -13,7 +13,7 @@ from typing import ContextManager, Iterator
 
 from batchload.bridge import patches
 
-_PATIENCE = 10.0  # the user's code on a thread may never return
+_WAIT_SECONDS = 10.0  # for a busy thread, on which the user's code may never return
 
 _changed = threading.Condition()
 _busy: set[int] = set()
@@ -75,11 +75,11 @@ def _close() -> None:
     with _changed:
         was_busy = _set_busy(False)  # or two busy threads that fork would wait for each other
         # We may be holding the lock of another library's hook, which the other fork needs.
-        if not _changed.wait_for(lambda: _forker in (None, me), 2 * _PATIENCE):
+        if not _changed.wait_for(lambda: _forker in (None, me), 2 * _WAIT_SECONDS):
             return
         _forker = me
         _closings.append(was_busy)
-        if not _changed.wait_for(lambda: not _busy, _PATIENCE):
+        if not _changed.wait_for(lambda: not _busy, _WAIT_SECONDS):
             _busy.clear()  # they are stuck, and the next fork need not wait for them again
 
 

@@ -1,4 +1,4 @@
-"""Decide from the times of a plan's first batches whether threads would pay."""
+"""Decide from the times of a plan's first batches whether threads would make it faster."""
 
 from __future__ import annotations
 

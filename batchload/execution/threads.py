@@ -90,7 +90,7 @@ class _Ticket:
 
 
 @contextlib.contextmanager
-def in_turn() -> Iterator[None]:
+def in_job_order() -> Iterator[None]:
     """Run the block once the job before this thread's has run it, or has ended."""
     turn = getattr(_current, "turn", None)
     if turn is not None:
@@ -101,7 +101,7 @@ def in_turn() -> Iterator[None]:
 
 
 class Threads:
-    """They serve every epoch, since MXNet never frees 5 MB for each thread that has called it.
+    """Threads that serve every epoch, since MXNet leaks 5 MB for each thread that calls it.
 
     They end when they are stopped or dropped. They are daemons, since one that is stuck in the
     user's code must not keep Python from exiting.

@@ -37,7 +37,7 @@ class Segment(NamedTuple):
     end: int
 
 
-class _Part(NamedTuple):
+class _SegmentAndScan(NamedTuple):
     segment: bytes
     scan: bytes | None = None  # the coded data after it
 
@@ -86,7 +86,7 @@ def decode(data: bytes, colours: str, size: tuple[int, int]) -> tuple[np.ndarray
 
 
 def _require_whole(
-    parts: list[_Part], pixels: np.ndarray, lenient: Callable[[bytes], np.ndarray]
+    parts: list[_SegmentAndScan], pixels: np.ndarray, lenient: Callable[[bytes], np.ndarray]
 ) -> str | None:
     """Raise if the pixels change when filler is added. Returns a doubt, or None."""
     if not np.array_equal(lenient(_joined(parts, _extended)), pixels):
@@ -94,7 +94,7 @@ def _require_whole(
     segment, scan = parts[-1]
     kept = len(scan.rstrip(scan[-1:])) + _LONGEST_NATURAL_RUN if scan else 0
     if scan and kept < len(scan):
-        unpadded = [*parts[:-1], _Part(segment, scan[:kept])]
+        unpadded = [*parts[:-1], _SegmentAndScan(segment, scan[:kept])]
         if not np.array_equal(lenient(_joined(unpadded, _extended)), pixels):
             corner = pixels[-2:, -2:]
             if (corner != corner[0, 0]).any():
@@ -112,31 +112,33 @@ def _extended(scan: bytes) -> bytes:
     )
 
 
-def _joined(parts: list[_Part], change: Callable[[bytes], bytes] = bytes) -> bytes:
+def _joined(parts: list[_SegmentAndScan], change: Callable[[bytes], bytes] = bytes) -> bytes:
     body = (segment if scan is None else segment + change(scan) for segment, scan in parts)
     return b"".join([START, *body, END])
 
 
-def _repaired_parts(data: bytes) -> list[_Part]:
+def _repaired_parts(data: bytes) -> list[_SegmentAndScan]:
     """Up to the scan that completes the picture, without what lies between the segments."""
     found = list(segments(data))
     frame = next((segment for segment in found if segment.code in FRAMES), None)
     if frame is None or frame.end - frame.start < 10:
         raise DamagedFile("the JPEG is truncated or damaged: its header is incomplete")
     components, is_progressive = data[frame.start + 9], frame.code in _PROGRESSIVE_FRAMES
-    parts: list[_Part] = []
+    parts: list[_SegmentAndScan] = []
     finished: set[tuple[int, int]] = set()
     for code, start, end in found:
         segment = data[start:end]
         if code == END_CODE:
             return parts
         if code != SCAN or len(segment) < 10:
-            parts.append(_Part(_repaired(segment, components)))
+            parts.append(_SegmentAndScan(_repaired(segment, components)))
             continue
         if frame.code in _SEQUENTIAL_FRAMES:
             segment = segment[:-3] + b"\0\x3f\0"  # libjpeg assumes these, and Samsung writes zeros
         marker = _SCAN_END.search(data, end)
-        parts.append(_Part(segment, data[end : marker.start() if marker else None].rstrip(b"\xff")))
+        parts.append(
+            _SegmentAndScan(segment, data[end : marker.start() if marker else None].rstrip(b"\xff"))
+        )
         first, last, precision = segment[-3:] if is_progressive else (0, 63, 0)
         if not precision & 0xF:
             finished.update((each, at) for each in segment[5:-3:2] for at in range(first, last + 1))

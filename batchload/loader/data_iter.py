@@ -68,7 +68,7 @@ class LoaderIter(io.DataIter):
         return self._described()[self._data_count :]
 
     def reset(self) -> None:
-        if self._peeked is None:  # or else the epoch is still whole
+        if self._peeked is None:  # after only a peek, no batch of the epoch was delivered
             self._batches = None
             self._loader._hold_state(None)
 
@@ -78,10 +78,11 @@ class LoaderIter(io.DataIter):
         return self._current
 
     def iter_next(self) -> bool:
-        peeked, self._peeked = self._peeked, None
+        peeked, state_at_peek = self._peeked or (None, None)
+        self._peeked = None
         held, fetcher = self._loader._hold_state(None), _fetcher_ahead()
-        if peeked is not None and peeked[1] is held:
-            self._current, before = peeked[0], peeked[1]()
+        if state_at_peek is not None and state_at_peek is held:
+            self._current, before = peeked, state_at_peek()
         else:
             if peeked is not None:  # `set_epoch` or `load_state_dict` has moved the loader since
                 self._batches = None

@@ -341,7 +341,7 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         return self._batch_sampler
 
     def _hold_state(self, state: HeldState | None) -> HeldState | None:
-        """Have `state_dict` ask `state` until the loader is moved. Returns the one held so far."""
+        """Make `state_dict` call `state` until the position changes. Returns the previous one."""
         held, self.__schedule.held = self.__schedule.held, state
         return held
 

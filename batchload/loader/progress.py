@@ -34,7 +34,8 @@ def with_bar(
     with tqdm(desc=title, total=total, initial=done, unit="batch") as bar:
         try:
             for batch in batches:
-                samples += last_batch(stats)[0]
+                count, _ = last_batch(stats)
+                samples += count
                 waited += stats.data_time
                 if (now := time.perf_counter()) - shown > _REFRESH_SECONDS:
                     show_rates(shown := now)

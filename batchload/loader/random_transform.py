@@ -1,4 +1,4 @@
-"""The stand-in for GluonCV's `RandomTransformDataLoader`, with which YOLO trains."""
+"""The drop-in class for GluonCV's `RandomTransformDataLoader`, with which YOLO trains."""
 
 from __future__ import annotations
 

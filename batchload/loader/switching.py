@@ -16,11 +16,11 @@ from batchload.stock import gluon_data
 
 _HOMES = ("mxnet.gluon.data", "mxnet.gluon.data.dataloader")
 _GLUONCV_HOMES = ("gluoncv.data", "gluoncv.data.dataloader")
-_YOLOS = "RandomTransformDataLoader"
+_YOLO_LOADER = "RandomTransformDataLoader"
 # By a stock class's module and name: the module that has ours, which needs MXNet and loads Numba.
 _OURS = {
     (_HOMES[1], "DataLoader"): "batchload.loader.data_loader",
-    (_GLUONCV_HOMES[1], _YOLOS): "batchload.loader.random_transform",
+    (_GLUONCV_HOMES[1], _YOLO_LOADER): "batchload.loader.random_transform",
 }
 _ITERATOR_HOMES = ("mxnet.io", "mxnet.io.io")
 _ITERATORS = {
@@ -84,8 +84,8 @@ def _set_names(mxnet: object) -> None:
         _undo.enter_context(patches.replaced(home, "DataLoader", lambda _: switch))
     # If GluonCV is imported later, its class inherits the switch.
     for home in filter(None, map(sys.modules.get, _GLUONCV_HOMES)):
-        if hasattr(home, _YOLOS):
-            _undo.enter_context(patches.replaced(home, _YOLOS, _switch))
+        if hasattr(home, _YOLO_LOADER):
+            _undo.enter_context(patches.replaced(home, _YOLO_LOADER, _switch))
     for home in map(importlib.import_module, _ITERATOR_HOMES):
         for name, fixed in _ITERATORS.items():
             _undo.enter_context(patches.replaced(home, name, functools.partial(_iterator, fixed)))

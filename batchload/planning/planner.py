@@ -31,7 +31,7 @@ from batchload.transforms import Resize
 from batchload.transforms.views import Nesting
 
 
-class _Options(NamedTuple):
+class _PlanOptions(NamedTuple):
     batchify_fn: Callable[..., Any] | None
     vectorize: Any
     cache: int | None
@@ -80,14 +80,14 @@ def plan_for(
     pickers = Pickers(opens_users=vectorize is not False)
     if _shows_padding(unwrap(dataset, True, pickers).stages, batchify_fn):
         pickers = Pickers(opens_users=False)
-    plan = _plan(dataset, _Options(batchify_fn, vectorize, cache, seek_index, pickers))
+    plan = _plan(dataset, _PlanOptions(batchify_fn, vectorize, cache, seek_index, pickers))
     if any(isinstance(layer, Picked) for _, layer in layers(dataset, pickers)):
-        plain = _Options(batchify_fn, vectorize, None, 0, None)
+        plain = _PlanOptions(batchify_fn, vectorize, None, 0, None)
         plan.as_written = functools.lru_cache(None)(lambda: _plan(dataset, plain).steps)
     return plan
 
 
-def _plan(dataset: Any, options: _Options) -> Plan:
+def _plan(dataset: Any, options: _PlanOptions) -> Plan:
     batchify_fn, vectorize, cache, seek_index, pickers, is_part, first_stream = options
     splits, guards = vectorize is not False, Guards()
     source, stages, parts = unwrap(dataset, splits, pickers, first_stream)
@@ -157,7 +157,7 @@ def _shows_padding(stages: list[Stage], batchify_fn: Callable[..., Any] | None) 
     return False
 
 
-def _plans_of_parts(joined: Joined, outer: list[Stage], options: _Options) -> list[Plan] | None:
+def _plans_of_parts(joined: Joined, outer: list[Stage], options: _PlanOptions) -> list[Plan] | None:
     """None unless all are batched: the user's code has to get the samples in the batch's order."""
     plans, total = [], sum(len(it) for it in joined.datasets if hasattr(it, "__len__"))
     # A flip in a part and one outside would undo each other if they had the same draws.
@@ -186,7 +186,7 @@ def _needs_whole_batch(stage: Stage) -> bool:
 
 
 def _all_traced(
-    found: Indexing, stages: list[Stage], length: int, options: _Options
+    found: Indexing, stages: list[Stage], length: int, options: _PlanOptions
 ) -> list[Step] | None:
     """Not if any call stays per sample: it may change what the dataset reads."""
     grouper = Grouper(found.source, FirstSamples(length), options.vectorize, PhotoReader(0))

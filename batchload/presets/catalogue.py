@@ -71,7 +71,7 @@ def recipe_for(function: Any) -> Recipe | None:
 
 
 def recipe_of(preset: Any) -> Recipe:
-    """For one that has been recognised."""
+    """The recipe of a preset that `recipe_for` has accepted."""
     return _PRESETS[str(released_class(preset)).partition(_PACKAGE)[2]].recipe
 
 

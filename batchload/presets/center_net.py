@@ -36,7 +36,7 @@ def training(preset: Any, rng: Draws, photos: Column, labels: Column) -> tuple[C
     from gluoncv.data.transforms import bbox
 
     images, height, width = Images(photos), preset._height, preset._width
-    drawn, grid = Augmentation.draw(rng, images), (preset._target_height, preset._target_width)
+    drawn, grid = CenterNetDraws.draw(rng, images), (preset._target_height, preset._target_width)
     flipped = map(bbox.flip, boxes_in(labels), images.sizes, drawn.flips)
     cells = height // preset._scale_factor, width // preset._scale_factor
     to_cells = _matrices(images, drawn.centres, drawn.zooms, *cells)
@@ -50,8 +50,8 @@ def training(preset: Any, rng: Draws, photos: Column, labels: Column) -> tuple[C
     return (tensors, *map(Delivered, encoded))
 
 
-class Augmentation(NamedTuple):
-    """All that is drawn for a batch."""
+class CenterNetDraws(NamedTuple):
+    """The random parameters of a batch, with a row for each sample."""
 
     flips: Any
     centres: np.ndarray  # x and y
@@ -61,7 +61,7 @@ class Augmentation(NamedTuple):
     lighting: np.ndarray
 
     @classmethod
-    def draw(cls, rng: Draws, images: Images) -> Augmentation:
+    def draw(cls, rng: Draws, images: Images) -> CenterNetDraws:
         from gluoncv.data.transforms.presets.center_net import _get_border
 
         borders = np.array([[_get_border(128, side) for side in size] for size in images.sizes])

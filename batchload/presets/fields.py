@@ -55,7 +55,7 @@ class Images:
     def warped(
         self, matrices: Sequence[np.ndarray], height: int, width: int, flips: Any = False
     ) -> np.ndarray:
-        """After a flip left to right, each is warped by OpenCV, whose releases round unalike."""
+        """Flip where `flips` says so, and warp with OpenCV, whose rounding varies by release."""
         import cv2
 
         result, pixels = np.empty((len(matrices), height, width, 3), np.uint8), self._pixels
@@ -103,12 +103,12 @@ def boxes_in(column: Column) -> list[np.ndarray]:
 
 
 def padded(labels: list[np.ndarray]) -> np.ndarray:
-    """In one array, filled up with rows of -1."""
+    """The labels in one array, padded with rows of -1."""
     return base.padded(labels, base.Targets._columns)
 
 
 def normalized(preset: Any) -> tuple[op.Operation, ...]:
-    """From bytes to the preset's tensor, exactly."""
+    """The operations that turn bytes into exactly the preset's tensor."""
     means, stds = (tuple(part.tolist()) for part in _moments(preset))
     return op.ToTensor(), op.Normalize(means, stds)
 

@@ -25,12 +25,12 @@ from batchload.steps.columns import Column, Delivered, Items, Rows
 from batchload.stock.gluoncv_code import is_released
 from batchload.stock.known import recognise
 
-_OWN_STREAM = -1  # a dataset's own, which moves no transform's
+_OWN_STREAM = -1  # the random stream of the dataset, apart from those of its transforms
 _AS_OPENCV = Decoding(always_rotates=True, max_pixels=1 << 30)
 
 
 def has_frames(dataset: Any) -> bool:
-    """Whether it is one, with settings under which its reshaping keeps each frame whole."""
+    """Whether it is a stock `VideoClsCustom`, set up so that its reshaping keeps frames whole."""
     return (
         recognise(dataset) == "VideoClsCustom"
         and is_released("data.video_custom.classification")
@@ -83,9 +83,8 @@ class FrameSource(PhotoSource):
         _, durations, labels = zip(*(paths.clips[row] for row in rows))
         rng = batch.draws(branch(_OWN_STREAM, 0))
         numbers = frame_numbers(self._dataset, rng, np.array(durations))
-        return Rows(numbers - 1 + [[paths.starts[row]] for row in rows], None, NUMPY), Items(
-            [*labels]
-        )
+        in_store = numbers - 1 + [[paths.starts[row]] for row in rows]
+        return Rows(in_store, None, NUMPY), Items(list(labels))
 
     def frames(self, indices: np.ndarray, batch: Batch) -> Column:
         """The photos, for a batch with a row for each."""

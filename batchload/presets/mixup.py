@@ -16,7 +16,7 @@ from batchload.stock.gluoncv_code import is_released, released_class
 
 
 def is_mixup(dataset: Any) -> bool:
-    """Whether it is one, and takes its ratios from nothing but a function of `np.random`."""
+    """Whether it is a stock `MixupDetection`, with no ratios or those of an `np.random` call."""
     return (
         released_class(dataset) == "data.mixup.detection.MixupDetection"
         and is_released("data.mixup.detection")
@@ -54,7 +54,7 @@ class MixupStep(Step):
         return [ExplainRow(self.label, "batched", "follows set_mixup")]
 
     def _draw(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's own share, and the index of any other sample."""
+        """For each sample, its share of the blend and the index of a random other sample."""
         rng, length = batch.draws(self.stream), len(self._dataset)
         function, args = self._dataset._mixup, self._dataset._mixup_args
         shares = [_share(function, args, seed) for seed in rng.integers(0, 2**53).tolist()]

@@ -28,7 +28,7 @@ def training(
 ) -> tuple[Column, ...]:
     from gluoncv.data.transforms.pose import flip_joints_3d
 
-    images, people, drawn = Images(photos), _people(labels), Augmentation.draw(rng, preset)
+    images, people, drawn = Images(photos), _people(labels), PoseDraws.draw(rng, preset)
     joints = [person["joints_3d"] for person in people]
     if any(type(it) is not np.ndarray or it.shape != (preset._num_joints, 3, 2) for it in joints):
         raise Unusual
@@ -50,15 +50,15 @@ def training(
     return (tensors, *(Rows(field, None, NUMPY) for field in encoded), names)
 
 
-class Augmentation(NamedTuple):
-    """All that is drawn for a batch."""
+class PoseDraws(NamedTuple):
+    """The random parameters of a batch, with a row for each sample."""
 
     zooms: np.ndarray
     degrees: np.ndarray
     flips: np.ndarray
 
     @classmethod
-    def draw(cls, rng: Draws, preset: Any) -> Augmentation:
+    def draw(cls, rng: Draws, preset: Any) -> PoseDraws:
         zoom, turn = preset._scale_factor, preset._rotation_factor
         return cls(
             rng.normal(1, zoom).clip(1 - zoom, 1 + zoom),

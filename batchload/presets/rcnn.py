@@ -24,19 +24,19 @@ def validation(preset: Any, rng: Draws, photos: Column, labels: Column) -> tuple
 
 
 def training(preset: Any, rng: Draws, photos: Column, labels: Column) -> tuple[Column, ...]:
-    drawn = Augmentation.draw(rng, preset)
+    drawn = RcnnDraws.draw(rng, preset)
     tensors, boxes, sizes = _resized(preset, Images(photos), boxes_in(labels), *drawn)
     if preset._anchors is None:
         return tensors, Items(boxes)
     return (tensors, Items(boxes), *_targets(preset, rng, boxes, sizes))
 
 
-class Augmentation(NamedTuple):
+class RcnnDraws(NamedTuple):
     short_sides: np.ndarray
     flips: np.ndarray
 
     @classmethod
-    def draw(cls, rng: Draws, preset: Any) -> Augmentation:
+    def draw(cls, rng: Draws, preset: Any) -> RcnnDraws:
         short = preset._short
         short = rng.integers(short[0], short[1] + 1) if preset._random_resize else short
         return cls(short, rng.coin(preset._flip_p))

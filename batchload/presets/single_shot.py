@@ -74,8 +74,8 @@ class Distortion(NamedTuple):
         return np.concatenate([weights, brightness * weights.sum(2, keepdims=True)], axis=2)
 
 
-class Augmentation(NamedTuple):
-    """All that is drawn for a batch. Rectangles have a row of left, top, width and height each."""
+class SingleShotDraws(NamedTuple):
+    """A batch's random parameters. A rectangle is a row of left, top, width and height."""
 
     distortion: Distortion
     places: np.ndarray  # of the images on their canvases
@@ -85,7 +85,7 @@ class Augmentation(NamedTuple):
     flips: np.ndarray
 
     @classmethod
-    def draw(cls, rng: Draws, images: Images, labels: list[np.ndarray]) -> Augmentation:
+    def draw(cls, rng: Draws, images: Images, labels: list[np.ndarray]) -> SingleShotDraws:
         top, bottom, left, right = _EXPAND._draw(rng, (images.heights, images.widths))
         height, width = top + images.heights + bottom, left + images.widths + right
         corners = padded(labels)[..., :4] + np.stack([left, top, left, top], 1)[:, None]
@@ -108,7 +108,7 @@ def _augmented(
     """Distort, expand, crop, resize, flip and normalise."""
     from gluoncv.data.transforms import bbox
 
-    drawn, height, width = Augmentation.draw(rng, images, labels), preset._height, preset._width
+    drawn, height, width = SingleShotDraws.draw(rng, images, labels), preset._height, preset._width
     crops, boxes = drawn.crops.copy(), []
     for row, label in enumerate(labels):
         label = bbox.translate(label, *drawn.places[row, :2].tolist())

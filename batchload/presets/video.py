@@ -23,9 +23,9 @@ _PLACES = np.array(
 
 
 class Windows(NamedTuple):
-    """What happens to the frames of each clip. The arrays have a row for each: down, and across."""
+    """The scale, crop and flip of each clip. The arrays have a row of (y, x) for each clip."""
 
-    scaled: np.ndarray | None  # the size that they get first, if any
+    scaled: np.ndarray | None  # the size to which the frames are resized before the crop, if any
     starts: np.ndarray
     sides: np.ndarray | None = None  # if the window is resized; otherwise it has the result's size
     flips: Any = False

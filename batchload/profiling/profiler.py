@@ -70,8 +70,8 @@ class Profiler:
         if not any(hasattr(type(batches), method) for method in ("__iter__", "__getitem__")):
             raise TypeError(f"watch needs a loader or an iterable, not {type(batches).__name__}")
         is_iterator = hasattr(type(batches), "__next__")
-        stand_in = watching.WatchedIterator if is_iterator else watching.Watched
-        return stand_in(batches, self._recorder, _checked(name))
+        wrapper = watching.WatchedIterator if is_iterator else watching.Watched
+        return wrapper(batches, self._recorder, _checked(name))
 
     def section(self, name: str) -> ContextManager[None]:
         """Time a ``with`` block, and the operators that it queues, as a part of compute."""

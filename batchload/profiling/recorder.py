@@ -10,7 +10,7 @@ import collections
 import contextlib
 import threading
 from time import perf_counter
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from batchload.bridge import engine, profiler
 from batchload.kernels.compiling import seconds_compiling
@@ -27,6 +27,14 @@ from batchload.profiling.records import (
 )
 
 _KEPT_EVENTS = 50_000
+
+
+class _Lap(NamedTuple):
+    """The time between two boundaries of an epoch."""
+
+    start: float
+    wall: float
+    own: float  # the seconds that were charged to this epoch, and not to a nested one
 
 
 class _PerThread(threading.local):
@@ -166,10 +174,10 @@ class EpochTimer:
             recorder.events.append(Event(loop.name, "", COMPUTE, start, wall))
 
     def _end_restart(self) -> None:
-        seconds = self._without_compiling(self._lap()[2])
+        seconds = self._without_compiling(self._lap().own)
         self._recorder.synchronise()
-        if self.is_measured:  # or else the engine held the compute of steps that were not
-            queued = self._lap()[2]
+        if self.is_measured:  # otherwise the queued operators are those of unmeasured steps
+            queued = self._lap().own
             seconds += queued
             self._note_backlog(queued)
         self.loop.start_up.restarts.add(seconds)
@@ -187,8 +195,8 @@ class EpochTimer:
         if self._recorder.wait_for is None:
             self.loop.backlog = max(self.loop.backlog, seconds)
 
-    def _lap(self) -> tuple[float, float, float]:
-        """The start and length of the time since the last lap, and this epoch's part of it."""
+    def _lap(self) -> _Lap:
+        """End the current lap, and charge the time from now on to this epoch."""
         running, now = self._running, perf_counter()
         assert running is not None
         if running:
@@ -196,13 +204,14 @@ class EpochTimer:
         if self in running:
             running.remove(self)
         running.append(self)
-        lap = self._began, now - self._began, self._own
+        lap = _Lap(self._began, now - self._began, self._own)
         self._began, self._resumed, self._own = now, now, 0.0
         return lap
 
     def _note_stages(self, stats: Stats) -> None:
         loop, caller = self.loop, threading.current_thread().name
-        for stage, start, seconds, lane in last_batch(stats)[1]:
+        _, timings = last_batch(stats)
+        for stage, start, seconds, lane in timings:
             loop.stages[stage].add(seconds)
             loop.has_workers |= lane != caller
             self._recorder.events.append(Event(loop.name, lane, stage, start, seconds))

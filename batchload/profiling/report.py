@@ -16,7 +16,7 @@ _WIDTH = 88
 _Row = List[str]
 
 
-class _Table(NamedTuple):
+class _ReportTable(NamedTuple):
     title: str
     rows: list[_Row]
 
@@ -43,7 +43,7 @@ def render(recorder: Recorder) -> Report:
     return report
 
 
-def _html_table(content: _Table) -> str:
+def _html_table(content: _ReportTable) -> str:
     lines = []
     for name, *figures in content.rows:
         tag = "td" if name.startswith(" ") else "th"  # only headings are not indented
@@ -52,7 +52,7 @@ def _html_table(content: _Table) -> str:
     return f"<table><caption>{escape(content.title)}</caption>{''.join(lines)}</table>"
 
 
-def _table(loop: Loop) -> _Table:
+def _table(loop: Loop) -> _ReportTable:
     figures, title = loop.as_dict(), plain(loop.name)
     rows = [["", "calls", "mean", "p95", "total", "share"]]
     if loop.name == OUTSIDE and not loop.steps:
@@ -68,7 +68,7 @@ def _table(loop: Loop) -> _Table:
         for heading, group in groups.items():
             if members := list(group):
                 rows += [[heading, *[""] * 5], *members]
-    return _Table(title, rows)
+    return _ReportTable(title, rows)
 
 
 def _phase_rows(phase: dict[str, Any]) -> Iterator[_Row]:

@@ -65,7 +65,7 @@ class Field:
         )
 
     def checksum(self) -> int:
-        """Of all values, but of the user's own objects only which ones they are."""
+        """A checksum of all values. The user's own objects count only by their identity."""
         if isinstance(self.held, np.ndarray) and self.held.dtype != object:
             return _checksum_of(self.held)
         return hash(tuple(map(_checksum_of, _leaves(list(self.values)))))

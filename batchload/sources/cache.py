@@ -50,7 +50,7 @@ class ImageCache:
         return size + _BYTES_PER_ENTRY <= self._unspent - (self._shared.used if self._shared else 0)
 
     def drop_changed(self, rows: np.ndarray, stamps: np.ndarray) -> None:
-        """Comes before the files are read. A stamp of 0, as of a deleted file, changes nothing."""
+        """Forget images whose files have changed, before reading any. A stamp of 0 is ignored."""
         if (self._stamps[rows] == stamps).all():
             return
         with self._lock:
@@ -65,7 +65,7 @@ class ImageCache:
         return list(map(copy.copy, labels)) if self._has_copies else labels
 
     def keep_label(self, index: int, label: Any) -> None:
-        """Comes before `keep`."""
+        """Store an image's label. Call this before `keep`."""
         if self._copies_labels and isinstance(label, np.ndarray):
             label, self._has_copies = label.copy(), True
         self._labels[index] = label

@@ -53,7 +53,7 @@ class _Output(NamedTuple):
     dtype: np.dtype
 
 
-class _Table(NamedTuple):
+class _DriverTable(NamedTuple):
     """What the driver reads, with the draws for `positions` of the epoch that has `key`."""
 
     fields: np.ndarray
@@ -78,7 +78,7 @@ class _Binding:
     most_rows: int  # that fit into one NDArray
     row_bytes: int  # of the largest field
     addresses: RowAddresses | None  # for a concatenation, whose fields each have rows of their own
-    table: _Table | None = None
+    table: _DriverTable | None = None
 
 
 class _ThreadBinding(threading.local):
@@ -279,7 +279,7 @@ def _output(
     return _Output(layout, kernels[0] if kernels else None, column, shape, after.shape, after.dtype)
 
 
-def _table_for(outputs: Sequence[_Output], task: Task) -> _Table | None:
+def _table_for(outputs: Sequence[_Output], task: Task) -> _DriverTable | None:
     numbers, fields, programs, counts = Evaluation(task), [], [], []
     for output in outputs:
         layout, kernels, source = output.layout, output.kernels, output.source
@@ -296,4 +296,4 @@ def _table_for(outputs: Sequence[_Output], task: Task) -> _Table | None:
     own = task.positions if isinstance(task.positions, range) else range(0)
     covered = range(own.start, 2**62 * bool(own), own.step)[: min(counts)] if counts else None
     words = driver.scratch_words(len(fields), max([0, *(each.scratch_bytes for each in programs)]))
-    return _Table(driver.table_of(fields), words, programs, task.known_key, covered)
+    return _DriverTable(driver.table_of(fields), words, programs, task.known_key, covered)

@@ -1,4 +1,4 @@
-"""Photos for per-sample code, which has to hear of damage before it goes on.
+"""Photos for per-sample code, in which a damaged file must raise at the call that reads it.
 
 The first read of a file decodes all of it. After that its checksum shows that it is sound, so
 decoding can wait until the crop is known.
@@ -110,7 +110,7 @@ class PhotoReader:
         return pixels
 
     def is_sound(self, total: int) -> bool:
-        """For a file with this checksum."""
+        """Whether a file with this checksum has been decoded without an error."""
         place = (total >> 32) % self._places
         return total in self._sound[place : place + _BUCKET].tolist()
 
@@ -120,7 +120,7 @@ class PhotoReader:
         self._sound[place + (bucket.index(0) if 0 in bucket else total % _BUCKET)] = total
 
     def cached(self, source: Encoded | np.ndarray) -> Encoded | np.ndarray:
-        """For an image that comes from a worker."""
+        """The cached pixels of an image that comes from a worker, or else the image itself."""
         if isinstance(source, Encoded) and (cache := self._cache_for(source)):
             pixels = cache.get(source.key)
             return source if pixels is None else pixels
@@ -138,10 +138,10 @@ class PhotoReader:
 
 
 def checksum(data: Any) -> int:
-    """64 bits: among a million files, 32 would be the same for some."""
+    """A checksum of 64 bits, since one of 32 would collide among a million files."""
     return isal_zlib.crc32(data) << 32 | isal_zlib.adler32(data) ^ len(data) & 0xFFFFFFFF
 
 
 def key_for(total: int, decoder: str) -> bytes:
-    """Of the file with this checksum, as that library decodes it with those settings."""
+    """The cache key for a file's checksum and the name and settings of its decoder."""
     return (total.to_bytes(8, "big") + decoder.encode()).ljust(KEY_BYTES)

@@ -101,7 +101,7 @@ def _is_known(function: Any) -> bool:
 
 
 def _own(column: Column) -> Column:
-    """So that the user's function cannot write to the dataset."""
+    """Copy the samples, so that the user's function cannot write to the dataset."""
     is_borrowed = isinstance(column, Items) and not column.stands_for_mxnet
     return Items(list(copies(column.samples()))) if is_borrowed else column
 

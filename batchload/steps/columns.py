@@ -18,7 +18,10 @@ from batchload.common.shapes import Pixels, Shape
 from batchload.steps import collate
 from batchload.steps.collate import require_one_dtype, require_one_shape, require_same
 
-_READ_IN_PLACE_BYTES = 1 << 16  # smaller samples are stacked sooner than their addresses are found
+_READ_IN_PLACE_BYTES = 1 << 16  # stacking smaller samples is faster than finding their addresses
+_TO_TRANSFORM = (
+    "a transform needs arrays, so load or convert it in the dataset, or name another field"
+)
 TEXT = (str, bytes, pathlib.PurePath)  # what is listed, and not stacked
 
 
@@ -164,7 +167,7 @@ class Delivered(Column):
 
 
 class Items(Column):
-    """One Python object for each sample. With a `library`, NumPy arrays that stand for its."""
+    """One Python object for each sample. With a `library`, NumPy arrays to be converted to it."""
 
     __slots__ = ("_library", "values")
 
@@ -247,7 +250,7 @@ class Items(Column):
         return Items([self.values[row] for row in rows], self._library)
 
     def unstacked(self) -> list[np.ndarray]:
-        return collate.all_numeric(self.values)
+        return collate.all_numeric(self.values, _TO_TRANSFORM)
 
 
 class RowLayout(NamedTuple):

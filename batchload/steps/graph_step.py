@@ -19,9 +19,9 @@ from batchload.steps.sample_step import in_turn_with
 from batchload.steps.user_code import per_sample_line
 
 _MOST_VERSIONS = 8
-_MOST_SIZES = 4  # after so many, sizes evidently vary
-_FEWEST_TO_REPAY = 4  # samples in a batch, and batches between two changes, that repay a trace
-_MOST_RETRACES = 4  # in a row that did not repay
+_MOST_SIZES = 4  # after this many input types, make one graph for any size
+_FEWEST_TO_REPAY = 4  # a trace is worth its cost from this many samples, or batches, on
+_MOST_RETRACES = 4  # in a row, each of which served too few batches
 _RAGGED = "computes for each image, since sizes differ; resize first"
 _KEEPS_CHANGING = (
     "reads a value that changes at every step; use it in a function for transform_batch"

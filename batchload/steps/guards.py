@@ -18,8 +18,8 @@ MISSING: Any = object()
 _LONG = 64
 _MARSHALLED = frozenset({int, float, bool, str, type(None)})
 
-_Reader = Callable[[], Any]
-_call: Callable[[_Reader], Any] = getattr(operator, "call", operator.methodcaller("__call__"))
+_Getter = Callable[[], Any]
+_call: Callable[[_Getter], Any] = getattr(operator, "call", operator.methodcaller("__call__"))
 _chained = itertools.chain.from_iterable
 
 
@@ -33,9 +33,9 @@ class Guards:
         # The arguments of `getattr` and its result. Most guards are such, and many are repeated.
         self._attributes: dict[tuple[int, str], tuple[object, str, object, object]] = {}
         self._columns: tuple[tuple[Any, ...], ...] | None = None
-        self._by_identity: list[_Reader] = []
+        self._by_identity: list[_Getter] = []
         self._objects: list[object] = []
-        self._by_equality: list[_Reader] = []
+        self._by_equality: list[_Getter] = []
         self._values: list[object] = []
         self._containers: list[Iterable[object]] = []
         self._items: list[object] = []  # of all those containers, one after the other

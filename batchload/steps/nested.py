@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, Callable, Hashable, Sequence
+from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from batchload.steps.inputs import column_of
 from batchload.steps.selection import Selection
 
 
-class _Identity(Emitter):
+class _NoTransform(Emitter):
     thread_safe = _joins_neighbours = True
 
     def _emit_operations(self, image: Builder) -> None:
@@ -41,7 +41,7 @@ class _Identity(Emitter):
 
 def padding_steps(selection: Selection) -> list[Step]:
     """Steps that only pad boxes, keypoints, labels and instances into their output form."""
-    return [GraphStep([Attached(_Identity(), 0, selection)])] if selection.has_objects else []
+    return [GraphStep([Attached(_NoTransform(), 0, selection)])] if selection.has_objects else []
 
 
 class NestedStep(Step):
@@ -162,6 +162,13 @@ def _unshared(view: trees.Tree, original: trees.Tree) -> trees.Tree:
     return view
 
 
+class _Frames(NamedTuple):
+    """One field of a batch of clips, with a row for each frame."""
+
+    column: Column
+    counts: np.ndarray  # of each clip's frames
+
+
 class ClipStep(NestedStep):
     """The chain gets the frames as samples. Each has its clip's position, and so its draws."""
 
@@ -176,7 +183,7 @@ class ClipStep(NestedStep):
         if not len(batch):
             return
         keys, fields = self._keys(batch), trees.fields(batch.data)
-        counts = self._frames(fields[keys[0]], keys[0])[1]
+        counts = self._frames(fields[keys[0]], keys[0]).counts
         for key in keys:
             fields[key] = _as_clips(column_of(after[key], key, self.label), counts)
         batch.data = trees.with_fields(batch.data, fields)
@@ -193,7 +200,7 @@ class ClipStep(NestedStep):
             else self._frames(fields[key], key)
             for key in keys
         }
-        counts = frames[keys[0]][1]
+        counts = frames[keys[0]].counts
         for key, (_, own) in frames.items():
             for row in np.flatnonzero(own != counts)[:1].tolist():
                 text = f"has {counts[row]} frames, but {own[row]} entries in field {key!r}"
@@ -224,8 +231,7 @@ class ClipStep(NestedStep):
             fix = 'transpose it, or if that is its layout, pass transform_batch(..., layout="HWC")'
             raise RowProblem(0, f"{text}; {fix}", InputError)
 
-    def _frames(self, field: trees.Tree, key: Hashable) -> tuple[Column, np.ndarray]:
-        """All frames as one column, and how many each clip has."""
+    def _frames(self, field: trees.Tree, key: Hashable) -> _Frames:
         column = column_of(field, key, self.label)
         if isinstance(column, Rows) and column.array.flags.c_contiguous and column.array.ndim > 3:
             clips, count = column.array, column.array.shape[1]
@@ -233,14 +239,14 @@ class ClipStep(NestedStep):
                 first = np.arange(len(clips)) if column.indices is None else column.indices
                 rows = (first[:, None] * count + np.arange(count, dtype=np.int64)).ravel()
                 frames = clips.reshape(len(clips) * count, *clips.shape[2:])
-                return Rows(frames, rows, column.library), np.full(len(column), count)
+                return _Frames(Rows(frames, rows, column.library), np.full(len(column), count))
         samples = column.unstacked()
         for row, clip in enumerate(samples):
             if clip.ndim < 3 or not len(clip):
                 text = f"is {shape_text(clip.shape)} in field {key!r}, but Clip needs frames"
                 raise RowProblem(row, f"{text} along the first of 3 or 4 axes", InputError)
         counts = np.array([len(clip) for clip in samples])
-        return Items([frame for clip in samples for frame in clip], column.library), counts
+        return _Frames(Items([frame for clip in samples for frame in clip], column.library), counts)
 
 
 def _per_sample(column: Any) -> list[Any]:
@@ -251,11 +257,11 @@ def _per_sample(column: Any) -> list[Any]:
     return column.value if is_list else column.unstacked()
 
 
-def _rows_of_frames(field: trees.Tree) -> tuple[Column, np.ndarray]:
+def _rows_of_frames(field: trees.Tree) -> _Frames:
     """As `ClipStep._frames`, for a field that has any number of rows for each frame."""
     counts = objects.row_counts(field).clip(0)
     clips = _per_sample(field) if counts.all() else []
-    return Items([frame for clip in clips for frame in clip]), counts
+    return _Frames(Items([frame for clip in clips for frame in clip]), counts)
 
 
 def _for_each_frame(column: Column, counts: np.ndarray) -> Column:

@@ -66,8 +66,8 @@ class SampleCall(NamedTuple):
 class SampleStep(Step):
     """Each sample passes every call, exactly once, before the next one starts.
 
-    With `snapshots`, a result is copied at once. The step that follows was then written per sample
-    too, so the user's code may count on it to be done with a buffer that is used again.
+    With `snapshots`, each result is copied at once. That is for a next step that was written per
+    sample too: the user's code may then reuse a buffer, which Gluon would have finished reading.
     """
 
     runs = Runs.IN_WORKER

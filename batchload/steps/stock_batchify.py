@@ -22,7 +22,7 @@ from batchload.stock.known import batchify_settings
 _FLOAT32, _LEGACY = np.dtype(np.float32), ArrayLibrary.LEGACY
 
 
-class _NoRule(Exception):
+class _NotCovered(Exception):
     """No rule covers this batch, so the function itself gets it."""
 
 
@@ -40,7 +40,7 @@ def joined(function: Any, name: str, settings: list[Any], tree: trees.Tree, coun
         with contextlib.suppress(Exception):
             return function(trees.samples(tree, count))
         raise
-    except (_NoRule, TypeError, ValueError):
+    except (_NotCovered, TypeError, ValueError):
         pass
     return function(trees.samples(tree, count))
 
@@ -97,7 +97,9 @@ def _cv_append(column: Column, expands: bool, axis: int) -> list[Any]:
 def _rcnn_batch(function: Any, fields: Any, shards: int, *pads: Any) -> tuple[Any, ...]:
     """Images and boxes are padded, and each level's targets up to the features of their shard."""
     found: list[Any] = list(map(batchify_settings, pads))
-    _require(all(it and it[0] == "gluoncv.Pad" and it[1][2:] == [False, shards] for it in found))
+    _require(
+        all(it and it.name == "gluoncv.Pad" and it.settings[2:] == [False, shards] for it in found)
+    )
     _require(isinstance(fields, tuple) and all(isinstance(field, Column) for field in fields))
     _require(len(fields) == 5 and is_released("data.batchify"))
     images, boxes = (_cv_pad(field, *settings) for field, (_, settings) in zip(fields, found))
@@ -141,7 +143,7 @@ def _sequences(column: Column) -> list[np.ndarray]:
     if isinstance(column, Items):
         (cls,) = set(map(type, column.values))
         _require(cls in (list, np.ndarray) or arrays.library_of(column.values[0]))
-    values = column.unstacked()
+    values = collate.all_numeric(column.values) if isinstance(column, Items) else column.unstacked()
     _require(all(value.ndim and value.size for value in values))
     return values
 
@@ -163,7 +165,7 @@ def _supported(dtype: Any) -> np.dtype | None:
 
 def _require(condition: Any) -> None:
     if not condition:
-        raise _NoRule
+        raise _NotCovered
 
 
 _RULES: dict[str, Callable[..., Any]] = {

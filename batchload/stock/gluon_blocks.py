@@ -60,9 +60,9 @@ def _recognised(block: Any) -> str | None:
 
 
 def _attributes(block: Any) -> tuple[str, ...]:
-    return found[1].settings if (found := known_class(block)) else ()
+    return found.entry.settings if (found := known_class(block)) else ()
 
 
 def _body(block: Any) -> Any:
-    cls = found[0] if (found := known_class(block)) else None
+    cls = found.cls if (found := known_class(block)) else None
     return getattr(cls, "hybrid_forward", None) or getattr(cls, "forward", None)

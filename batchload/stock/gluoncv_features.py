@@ -6,7 +6,7 @@ import weakref
 from typing import Any, NamedTuple
 
 
-class _Known(NamedTuple):
+class _InferredSizes(NamedTuple):
     """Inferring shapes takes longer than loading an image, so each side is inferred only once."""
 
     features: Any
@@ -14,18 +14,18 @@ class _Known(NamedTuple):
     columns: dict[int, list[int]]
 
 
-_known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
+_inferred: weakref.WeakKeyDictionary[Any, _InferredSizes] = weakref.WeakKeyDictionary()
 
 
 def feature_sizes(owner: Any, height: int, width: int) -> list[tuple[int, int]]:
     """The rows and columns of each output of `owner._feat_sym`, for an image of this size."""
     import mxnet as mx
 
-    known = _known.get(owner)
-    if known is None or known.features is not owner._feat_sym:
-        known = _known[owner] = _Known(owner._feat_sym, {}, {})
-    if height not in known.rows or width not in known.columns:
-        _, shapes, _ = mx.sym.Group(list(known.features)).infer_shape(data=(1, 3, height, width))
-        known.rows[height] = [shape[2] for shape in shapes]
-        known.columns[width] = [shape[3] for shape in shapes]
-    return list(zip(known.rows[height], known.columns[width]))
+    sizes = _inferred.get(owner)
+    if sizes is None or sizes.features is not owner._feat_sym:
+        sizes = _inferred[owner] = _InferredSizes(owner._feat_sym, {}, {})
+    if height not in sizes.rows or width not in sizes.columns:
+        _, shapes, _ = mx.sym.Group(list(sizes.features)).infer_shape(data=(1, 3, height, width))
+        sizes.rows[height] = [shape[2] for shape in shapes]
+        sizes.columns[width] = [shape[3] for shape in shapes]
+    return list(zip(sizes.rows[height], sizes.columns[width]))

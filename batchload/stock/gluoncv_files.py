@@ -26,7 +26,10 @@ class Annotated(NamedTuple):
 
 
 def annotated(dataset: Any, is_preset: Callable[[Any], Any] = lambda _: False) -> Annotated | None:
-    """Any other `transform=` than a preset may write to the boxes that the dataset keeps."""
+    """How to read a stock dataset, or None. Its `transform=` may only be a preset.
+
+    Any other function could write to the boxes that the dataset keeps.
+    """
     name = recognise(dataset)
     if name == "VOCDetection" and (dataset._transform is None or is_preset(dataset._transform)):
         # Without a cache, labels are parsed on the loader's threads, where no user's code may run.
@@ -76,7 +79,7 @@ def has_flat_labels(dataset: Any) -> bool:
 
 
 def boxes_of(dataset: Any, flat_label: Any, height: int, width: int) -> np.ndarray:
-    """For such a dataset, and a photo of this size."""
+    """The boxes in a label of a dataset that `has_flat_labels`, for a photo of this size."""
     from gluoncv.data.recordio.detection import _transform_label
 
     return _transform_label(flat_label, *((height, width) if dataset._coord_normalized else ()))

@@ -18,6 +18,18 @@ class Known(NamedTuple):
     calls: tuple[str, ...] = ()  # functions that the methods call, as "module.name" or "name"
 
 
+class KnownBase(NamedTuple):
+    """A class from the table, and its entry there."""
+
+    cls: type
+    entry: Known
+
+
+class StockBatchify(NamedTuple):
+    name: str  # such as "gluoncv.Pad"
+    settings: list[Any]
+
+
 BLOCK_METHODS = ("__call__", "forward", "hybrid_forward")
 _BATCHIFY_RELEASES = ("0.10.", "0.11.")  # whose dtypes we know; GluonCV 0.10.5 says it is 0.11.0
 _GETITEM, _ITER, _CALL = ("__getitem__",), ("__iter__",), ("__call__",)
@@ -107,12 +119,12 @@ _CLASSES = {
 }
 
 
-def known_class(value: Any) -> tuple[type, Known] | None:
+def known_class(value: Any) -> KnownBase | None:
     """The nearest class in the table that `value` inherits from, even if it overrides its code."""
     for cls in type(value).__mro__:
         known = _CLASSES.get(cls.__module__, {}).get(cls.__name__)
         if known and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls:
-            return cls, known
+            return KnownBase(cls, known)
     return None
 
 
@@ -127,13 +139,14 @@ def recognise(value: Any, *more_methods: str) -> str | None:
     return cls.__name__ if runs_as(value, cls, *known.methods, *more_methods) else None
 
 
-def batchify_settings(function: Any) -> tuple[str, list[Any]] | None:
-    """The batchify class that `function` behaves as, such as "gluoncv.Pad", and its settings."""
+def batchify_settings(function: Any) -> StockBatchify | None:
+    """The batchify class that `function` behaves as, and its settings."""
     found = known_class(function)
-    if found is None or not found[0].__module__.endswith(".batchify") or not recognise(function):
+    if found is None or not found.cls.__module__.endswith(".batchify") or not recognise(function):
         return None
     cls, known = found
     package = cls.__module__.partition(".")[0]
     if not sys.modules[package].__version__.startswith(_BATCHIFY_RELEASES):
         return None
-    return f"{package}.{cls.__name__}", [getattr(function, name, None) for name in known.settings]
+    settings = [getattr(function, name, None) for name in known.settings]
+    return StockBatchify(f"{package}.{cls.__name__}", settings)

@@ -153,7 +153,7 @@ def filled(shape: tuple[int, ...], value: float, library: ArrayLibrary) -> tuple
 
 
 def class_numbers(classes: np.ndarray, samples: np.ndarray, count: int) -> np.ndarray:
-    """As integers. GluonCV takes -1 for the last class, and so do we."""
+    """Check the classes, and return them as integers. As in GluonCV, -1 is the last class."""
     for at in np.flatnonzero((classes < -1) | (classes >= count)):
         text = f"has a box of class {classes[at]:g}, but num_class={count} allows 0 to {count - 1}"
         raise RowProblem(int(samples[at]), text)

@@ -15,7 +15,7 @@ from batchload.graph.coordinates import PADDING
 from batchload.sampling.draws import Draws
 from batchload.targets.base import FLOAT32, Targets, class_numbers, filled
 
-_OVERLAP = 0.7  # that a box keeps with itself if its corners move by the radius
+_OVERLAP = 0.7  # the IoU that a box must keep with itself when its corners move by the radius
 
 
 class CenterNet(Targets):
@@ -58,7 +58,7 @@ class CenterNet(Targets):
     def _encode(
         self, boxes: np.ndarray, grid: tuple[int, int], library: ArrayLibrary
     ) -> tuple[Any, ...]:
-        """The boxes are in cells."""
+        """The five targets, for boxes whose coordinates count cells of the grid."""
         has_area = (boxes[..., 2:4] > boxes[..., :2]).all(axis=2)
         samples, rows = has_area.nonzero()[0], boxes[has_area]
         classes = class_numbers(rows[:, 4], samples, self._num_class)
@@ -85,7 +85,7 @@ class CenterNet(Targets):
 
 
 def _radius(width: int, height: int) -> int:
-    """CornerNet's, which has three roots, of which this one is always the smallest."""
+    """CornerNet's Gaussian radius. Of its three candidates, this one is always the smallest."""
     linear = 2 * _OVERLAP * (height + width)
     constant = 4 * (4 * _OVERLAP) * ((_OVERLAP - 1) * width * height)
     return int((math.sqrt(linear**2 - constant) - linear) / 2)

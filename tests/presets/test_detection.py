@@ -49,9 +49,9 @@ def test_validation_gives_gluons_batches(voc, name, dtype):
     assert_same(found, list(expected), LEVEL)
 
 
-def replayed(module, answers, preset, dataset, joined, epochs=1):
+def replayed(draws_class, answers, preset, dataset, joined, epochs=1):
     """Pairs of our batch and GluonCV's. `answers` lists what its random functions are to give."""
-    draw, draws = module.Augmentation.draw, []
+    draw, draws = draws_class.draw, []
     loader = DataLoader(dataset.transform(preset), len(dataset), batchify_fn=joined, seed=3)
 
     def noting(*args):
@@ -59,7 +59,7 @@ def replayed(module, answers, preset, dataset, joined, epochs=1):
         return draws[-1]
 
     for _ in range(epochs):
-        with mock.patch.object(module.Augmentation, "draw", noting):
+        with mock.patch.object(draws_class, "draw", noting):
             (batch,) = loader
         drawn, results = draws.pop(), []
         for row, (image, label) in enumerate(dataset):
@@ -123,7 +123,9 @@ SINGLE_SHOT = {
 def test_ssd_and_yolo_with_pinned_draws(voc, name):
     preset, joined = SINGLE_SHOT[name]()
     dataset = gluoncv.data.MixupDetection(voc) if "mixup" in name else voc
-    for found, expected in replayed(single_shot, single_shot_answers, preset, dataset, joined, 3):
+    for found, expected in replayed(
+        single_shot.SingleShotDraws, single_shot_answers, preset, dataset, joined, 3
+    ):
         assert_same(found, expected, 1e-4)
 
 
@@ -134,7 +136,9 @@ def test_boxes_that_no_crop_holds_keep_the_whole_image(dtype):
     dataset[1][1][0, 2] = dataset[1][1][0, 0]
     dataset = gluon.data.SimpleDataset(dataset)
     for preset, joined in SINGLE_SHOT["ssd, no anchors"](), SINGLE_SHOT["yolo"]():
-        for pair in replayed(single_shot, single_shot_answers, preset, dataset, joined, 2):
+        for pair in replayed(
+            single_shot.SingleShotDraws, single_shot_answers, preset, dataset, joined, 2
+        ):
             assert_same(*pair, 1e-4)
 
 
@@ -166,7 +170,7 @@ def test_faster_rcnn_with_pinned_draws(voc, strides, short, ashape, shards):
     )
     functions = [batchify.FasterRCNNTrainBatchify(net, shards)] if net else []
     for joined in [*functions, list]:
-        for found, expected in replayed(rcnn, rcnn_answers, preset, voc, joined):
+        for found, expected in replayed(rcnn.RcnnDraws, rcnn_answers, preset, voc, joined):
             assert_same(found, expected, max(LEVEL, 1e-5))
     for joined in functions:
         with mock.patch("mxnet.nd.concat", side_effect=AssertionError):  # which its own code calls
@@ -201,5 +205,7 @@ def center_net_answers(drawn, row, image, preset):
 @pytest.mark.parametrize(("width", "height", "factor"), [(64, 64, 4), (71, 50, 2)])
 def test_center_net_with_pinned_draws(voc, width, height, factor):
     preset = presets.center_net.CenterNetDefaultTrainTransform(width, height, 20, factor, **MOMENTS)
-    for found, expected in replayed(center_net, center_net_answers, preset, voc, stacked(6), 2):
+    for found, expected in replayed(
+        center_net.CenterNetDraws, center_net_answers, preset, voc, stacked(6), 2
+    ):
         assert_same(found, expected, 1e-4)

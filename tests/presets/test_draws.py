@@ -72,7 +72,7 @@ def test_the_geometry_of_ssd_and_yolo(monkeypatch):
     for _ in range(300):
         preset(IMAGE, LABEL)
     monkeypatch.undo()
-    ours = single_shot.Augmentation.draw(draws(), images(), [LABEL] * COUNT)
+    ours = single_shot.SingleShotDraws.draw(draws(), images(), [LABEL] * COUNT)
     assert_alike(np.hstack([ours.places[:, :2], ours.canvases[:, 2:], ours.crops]), crops)
     assert_alike(ours.interpolations, codes)
     assert_alike(ours.flips, flips)
@@ -82,7 +82,7 @@ def test_faster_rcnns_scales_and_flips(monkeypatch):
     preset = presets.rcnn.FasterRCNNDefaultTrainTransform((10, 13), flip_p=0.2)
     flips = watch(monkeypatch, transforms.image, "random_flip", lambda it, *_, px: it[1][0])
     sides = [preset(IMAGE, LABEL)[0].shape[1] for _ in range(500)]
-    ours = rcnn.Augmentation.draw(draws(), preset)
+    ours = rcnn.RcnnDraws.draw(draws(), preset)
     assert_alike(ours.short_sides, sides)
     assert_alike(ours.flips, flips)
 
@@ -100,7 +100,7 @@ def test_center_nets_crops_and_colours(monkeypatch):
     lighting = watch(monkeypatch, rng, "normal", lambda result, **_: result)
     for _ in range(600):
         preset(IMAGE, LABEL)
-    ours = center_net.Augmentation.draw(draws(), images())
+    ours = center_net.CenterNetDraws.draw(draws(), images())
     assert_alike(ours.flips, flips)
     assert_alike(np.column_stack([ours.centres, ours.zooms * WIDTH]), crops[::2])
     assert_alike(ours.order, orders)

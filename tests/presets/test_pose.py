@@ -13,7 +13,7 @@ from mxnet import gluon, image
 from PIL import Image
 
 from batchload import DataLoader
-from batchload.presets.pose import Augmentation
+from batchload.presets.pose import PoseDraws
 from batchload.sampling.draws import Draws
 from batchload.sampling.task import Task
 from tests.formats.files import COMPARABLE
@@ -85,9 +85,9 @@ def test_training_is_gluoncvs_with_the_draws_pinned(seed, size, sigma):
     preset = Training(5, PAIRS, size, (16, 12), sigma, **MOMENTS, scale_factor=0.3)
     rng = np.random.RandomState(seed)
     normals, flips = rng.uniform(-1, 1, (8, 2)), rng.rand(8) < 0.5
-    drawn = Augmentation(normals[:, 0] * 0.3 + 1, normals[:, 1] * 30, flips)
+    drawn = PoseDraws(normals[:, 0] * 0.3 + 1, normals[:, 1] * 30, flips)
     dataset = people(seed)
-    with mock.patch.object(Augmentation, "draw", return_value=drawn):
+    with mock.patch.object(PoseDraws, "draw", return_value=drawn):
         (ours,) = DataLoader(dataset.transform(preset), 8, batchify_fn=list)
     for at, sample in enumerate(people(seed)):
         assert_same(dataset[at][1], sample[1])  # GluonCV would have written to the joints
@@ -110,9 +110,7 @@ def test_draws_are_distributed_as_gluoncvs(options):
         for _ in range(count):
             with pytest.raises(StopIteration):
                 preset(photo, label, 0)
-    ours = Augmentation.draw(
-        Draws(Task(range(count), range(count), random.randrange(99)), 0), preset
-    )
+    ours = PoseDraws.draw(Draws(Task(range(count), range(count), random.randrange(99)), 0), preset)
     for own, theirs in zip(ours, np.array(seen).T):
         assert stats.ks_2samp(np.round(own * 1.0, 4), theirs.round(4)).pvalue > 0.001
     assert abs(np.corrcoef(ours.zooms, ours.degrees)[0, 1]) < 0.06

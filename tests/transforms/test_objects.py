@@ -257,6 +257,13 @@ def test_text_and_uneven_lists_are_refused_with_what_the_argument_takes(role, fi
     assert "batchify" not in str(raised.value)
 
 
+@pytest.mark.parametrize("sample", [("cat.jpg", IMAGE[..., 0]), (IMAGE, "cat.png")])
+def test_text_as_an_image_or_a_mask_is_refused_with_what_a_transform_needs(sample):
+    with pytest.raises(ValueError, match=r"holds str.*; a transform needs arrays") as raised:
+        load(transform_batch([sample], CROP, masks=1))
+    assert "batchify" not in str(raised.value)
+
+
 def test_each_field_of_boxes_may_have_its_own_labels():
     sample = [LOST, KEPT], [KEPT, LOST], [1, 2], [3, 4]
     *_, first, second = load(transform_batch([(IMAGE, *sample)], CROP, boxes=(1, 2), labels=(3, 4)))

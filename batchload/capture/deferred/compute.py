@@ -24,7 +24,7 @@ from batchload.steps.columns import Column, Delivered, Items, common_shape
 from batchload.steps.kernel_pass import run_program
 
 _LEGACY = ArrayLibrary.LEGACY
-_FEWEST_ELEMENTS = 8192  # of samples that run together, below which NumPy is done sooner
+_FEWEST_ELEMENTS = 8192  # in a group of samples; with fewer, NumPy is faster than kernels
 _MOST_BETWEEN_PASSES = 1 << 22  # elements
 
 # The fields of each operation in which the samples of one program may differ.
@@ -90,7 +90,7 @@ def _column(sources: list[Any], reader: PhotoReader, library: Any = None) -> Col
 def _alike(exprs: list[Expr]) -> Iterable[list[int]]:
     """The rows whose operations are of the same classes, and whose sources one program can read.
 
-    Samples that differ only by one flip get an idle one, so that a coin does not split the batch.
+    Samples that differ only by one flip get a no-op flip, so that random flips split no batch.
     """
     kinds = _split(range(len(exprs)), map(_kind, exprs))
     for (source, classes), rows in list(kinds.items()):

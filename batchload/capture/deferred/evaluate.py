@@ -1,6 +1,6 @@
 """Compute one expression at once, and exactly as MXNet would.
 
-For one sample NumPy is done sooner than a program of kernels, and it keeps Numba out of workers.
+For one sample NumPy is faster than a program of kernels, and it keeps Numba out of workers.
 """
 
 from __future__ import annotations

@@ -1,52 +1,31 @@
-"""What answers MXNet's functions and Blocks while a thread runs deferred code.
+"""The hooks that replace MXNet's functions and Block calls while a thread runs deferred code.
 
-Each hook either returns a lazy array, or raises `NoRule` and has MXNet make the call.
+Each hook either returns a lazy array, or has MXNet make the call.
 """
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
-import math
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import mxnet as mx
 import numpy as np
 
-from batchload.bridge import arrays, interception, operators
-from batchload.bridge.arrays import ArrayLibrary
-from batchload.bridge.interception import ARRAY_CLASSES, NDArray, NumpyNDArray
-from batchload.capture.deferred import lazy, reading
+from batchload.bridge import interception, operators
+from batchload.bridge.interception import NDArray, NumpyNDArray
+from batchload.capture.deferred import lazy, lazy_methods, operator_calls, reading
 from batchload.capture.deferred.eager import EAGER
-from batchload.capture.deferred.evaluate import evaluate
+from batchload.capture.deferred.operator_calls import RULES_BY_HANDLE
 from batchload.capture.deferred.session import Session, current
-from batchload.capture.rules import images, probing
-from batchload.capture.rules.calls import Call, Change, Effect, NoRule, Rule
+from batchload.capture.rules import images
+from batchload.capture.rules.calls import NoRule
 from batchload.capture.rules.layout import require
-from batchload.capture.rules.table import RULES
-from batchload.graph import operations as op
-from batchload.graph.expr import Expr
-from batchload.graph.types import ArrayType
 from batchload.stock import gluon_blocks
 
-# Copying a larger array to start an expression would cost more than it can save.
-_LARGEST_CONVERTED, _LARGEST_COPIED, _LARGEST_SHRUNK = 4 << 20, 1 << 20, 1 << 16  # bytes
-_SMALLEST_PROBED = 64  # elements; arithmetic on fewer is seldom the end of its array's work
-
-_RULES = operators.by_handle(RULES)
-_NAMES = operators.by_handle({name: name for name in RULES})
 _EAGER = operators.by_handle(EAGER)
 _READS = operators.by_handle({"_cvimread": reading.imread, "_cvimdecode": reading.imdecode})
-_KNOWN = frozenset([*_RULES, *_EAGER])
-
-
-class _Operand(NamedTuple):
-    """The second array of an operator, in a form that can be a key of a cache."""
-
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    data: bytes
+_KNOWN = frozenset([*RULES_BY_HANDLE, *_EAGER])
 
 
 def begin(session: Session, makes_blocks: bool) -> None:
@@ -57,6 +36,7 @@ def begin(session: Session, makes_blocks: bool) -> None:
         current.session, current.recording = outer
 
     session.scope.on_close(end)
+    session.patch_ndarray = lazy_methods.patch_ndarray
     hooks = interception.Hooks(_invoke, _array, _numpy_array, _astype, _hybridized, _switching_mode)
     interception.intercept(session.scope, hooks, makes_blocks)
     current.session = session
@@ -79,13 +59,17 @@ def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
         cls, gives_list = NumpyNDArray if flags[0] else NDArray, any(flags[1:])
         if session and not gives_list and (out is None or (inputs and out is inputs[0])):
             try:
-                if operator in _RULES:
-                    return _recorded(session, operator, inputs, tuple(keys), values, out)
+                if operator in RULES_BY_HANDLE:
+                    return operator_calls.record(
+                        session, operator, inputs, tuple(keys), values, out
+                    )
             except NoRule:
                 pass
             if operator in _EAGER:
                 with contextlib.suppress(NoRule):
-                    return _computed(session, _EAGER[operator], inputs, keys, values, out, cls)
+                    return operator_calls.compute_now(
+                        session, _EAGER[operator], inputs, keys, values, out, cls
+                    )
         if operator in _READS and current.session and out is None:
             with contextlib.suppress(NoRule):
                 options = dict(zip(keys, map(str, values)))
@@ -98,169 +82,14 @@ def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
     return invoke
 
 
-def _recorded(
-    session: Session, operator: int, inputs: Any, keys: Any, values: Any, out: Any
-) -> Any:
-    """For an operator on one array, and perhaps a small second one."""
-    if len(inputs) not in (1, 2):
-        raise NoRule
-    handle, cls = lazy.handle_of(inputs[0]), type(inputs[0])
-    given = _real_type(inputs[0], out) if handle is None else handle.expr.type
-    operand = _small_operand(session, inputs[1]) if len(inputs) == 2 else None
-    try:
-        change = _by_hand(operator, given, operand, keys, *values)
-    except TypeError:  # a list among the values
-        values = list(map(str, values))
-        change = _by_hand(operator, given, operand, keys, *values)
-    if handle is None and change and list(map(type, change.operations)) == [op.Crop]:
-        crop = evaluate(Expr(arrays.view(inputs[0]), change.operations))
-        require(crop.nbytes <= _LARGEST_COPIED)
-        return lazy.start(session, crop.copy(), cls)
-    if handle is None:  # now, since a random operator must not draw and then go to MXNet
-        require(math.prod(given.shape) * given.dtype.itemsize <= _LARGEST_COPIED)
-    if change is None:
-        change = _drawn_or_probed(operator, given, operand, keys, values)
-    if handle is None:
-        size, needed = math.prod(given.shape), math.prod(change.type.shape)
-        require(size * given.dtype.itemsize <= _LARGEST_SHRUNK or 2 * needed > size)
-        return _started(session, arrays.view(inputs[0]).copy(), change, cls)
-    if out is None:
-        return lazy.new(session, lazy.expr_after(handle, change), cls)
-    is_alike = change.type.shape == given.shape and change.type.dtype == given.dtype
-    require(is_alike and lazy.write(handle, lazy.expr_after(handle, change)))
-    return out
-
-
-def _is_on_cpu(array: Any) -> bool:
-    return interception.is_cpu(interception.context_of(array))
-
-
-def _real_type(array: Any, out: Any) -> ArrayType:
-    """The type of a real array, if it is an image that could start an expression."""
-    require(out is None and type(array) in ARRAY_CLASSES and len(shape := array.shape) == 3)
-    dtype = np.dtype(array.dtype)
-    require(math.prod(shape) > 0 and dtype in images.DTYPES and _is_on_cpu(array))
-    return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
-
-
-def _started(session: Session, source: np.ndarray, change: Change, cls: type) -> Any:
-    array = lazy.start(session, source, cls)
-    handle: Any = lazy.handle_of(array)
-    lazy.write(handle, lazy.expr_after(handle, change))
-    return array
-
-
-def _drawn_or_probed(
-    operator: int, given: ArrayType, operand: Any, keys: Any, values: Any
-) -> Change:
-    rule = _RULES[operator]
-    if rule.effect is Effect.RANDOM:
-        return _call(operator, operand, keys, values).by_hand(given)
-    require(rule.effect is not Effect.IMAGE and math.prod(given.shape) >= _SMALLEST_PROBED)
-    if rule.effect is Effect.LAYOUT:
-        change = _probed(operator, given, operand, keys, *values)
-    else:  # one probe serves images of any size
-        sizes = tuple([min(size, lazy.FEW_VALUES + 1) for size in given.shape])
-        change = _probed(operator, given._replace(shape=sizes), operand, keys, *values)
-        change = change and change._replace(type=given._replace(dtype=change.type.dtype))
-    if change is None:
-        raise NoRule
-    return change
-
-
-@functools.lru_cache(maxsize=4096, typed=True)
-def _by_hand(operator: int, given: ArrayType, operand: Any, keys: Any, *values: Any) -> Any:
-    with contextlib.suppress(NoRule):
-        require(_RULES[operator].effect is not Effect.RANDOM)
-        require(operand is None or operand.dtype == given.dtype)
-        return _call(operator, operand, keys, values).by_hand(given)
-    return None
-
-
-@functools.lru_cache(maxsize=256, typed=True)
-def _probed(operator: int, given: ArrayType, operand: Any, keys: Any, *values: Any) -> Any:
-    session: Any = current.recording
-    session.probes_left -= 1
-    require(session.probes_left >= 0)  # an error is not cached, so a later batch may probe it
-    with contextlib.suppress(NoRule, mx.base.MXNetError):
-        return probing.probe(_call(operator, operand, keys, values), given)
-    return None
-
-
-def _call(operator: int, operand: Any, keys: Any, values: Any) -> Call:
-    rule: Rule = _RULES[operator]
-    others: list[Any] = (
-        [] if operand is None else [np.ndarray(operand.shape, operand.dtype, operand.data)]
-    )
-    function: Any = operators.Operator(_NAMES[operator])
-    return Call(rule, function, [None, *others, *map(_parsed, values)], keys, 0)
-
-
-def _parsed(value: Any) -> Any:
-    """A parameter as MXNet reads it, which is from its text."""
-    return value if type(value) in (int, float, bool) else _literal(str(value))
-
-
-@functools.lru_cache(maxsize=4096)
-def _literal(text: str) -> Any:
-    try:
-        value = ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return text
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _small_operand(session: Session, array: Any) -> _Operand:
-    if id(array) in session.constants:  # a mean, which every sample uses
-        arrays.wait(array)
-        values = session.constants[id(array)]
-    else:
-        require(math.prod(array.shape) <= lazy.FEW_VALUES)
-        values = _values(array)
-        if lazy.handle_of(array) is None:
-            session.constants[id(array)] = values  # which keeps the array, and so its id
-    return _Operand(values.dtype, values.shape, values.tobytes())
-
-
-def _values(array: Any) -> np.ndarray:
-    """Of a lazy array or an ordinary real one, to be read at once."""
-    if (handle := lazy.handle_of(array)) is not None:
-        return lazy.values_of(handle)
-    require(type(array) in ARRAY_CLASSES and _is_on_cpu(array) and array.size)
-    require(array.ndim and np.dtype(array.dtype) in images.DTYPES)
-    return arrays.view(array)
-
-
-def _computed(
-    session: Session,
-    function: Callable[..., Any],
-    inputs: Any,
-    keys: Any,
-    values: Any,
-    out: Any,
-    cls: type,
-) -> Any:
-    first = lazy.handle_of(inputs[0]) if inputs else None
-    require(not inputs or (first is not None and len({array.dtype for array in inputs}) == 1))
-    try:
-        with np.errstate(all="ignore"):
-            result = function(*map(_values, inputs), **dict(zip(keys, map(_parsed, values))))
-    except (TypeError, ValueError, LookupError):
-        raise NoRule from None
-    if out is None or first is None:
-        return lazy.start(session, result, cls)
-    require(result.shape == out.shape and lazy.write(first, lazy.expr_for(result)))
-    return out
-
-
 def _array(original: Callable[..., Any]) -> Callable[..., Any]:
     def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> Any:
         if (session := current.recording) and interception.is_cpu(ctx):
             try:
                 if type(source_array) is NDArray:
                     wanted = source_array.dtype if dtype is None else dtype
-                    return _cast(session, source_array, wanted)
-                return _converted(session, source_array, dtype, NDArray)
+                    return operator_calls.cast(session, source_array, wanted)
+                return operator_calls.convert(session, source_array, dtype, NDArray)
             except NoRule:
                 pass
         return original(source_array, ctx, dtype)
@@ -276,8 +105,8 @@ def _numpy_array(original: Callable[..., Any]) -> Callable[..., Any]:
                 own = getattr(object, "dtype", None)
                 wanted = _default_dtype(original, own) if dtype is None else dtype
                 if type(object) is NumpyNDArray:
-                    return _cast(session, object, wanted)
-                return _converted(session, object, wanted, NumpyNDArray)
+                    return operator_calls.cast(session, object, wanted)
+                return operator_calls.convert(session, object, wanted, NumpyNDArray)
         return original(object, dtype, ctx)
 
     return array
@@ -290,41 +119,12 @@ def _default_dtype(array: Callable[..., Any], own: Any) -> Any:
     return None if own is None else array(np.zeros(1, own)).dtype
 
 
-def _converted(session: Session, source: Any, dtype: Any, cls: type) -> Any:
-    is_array = type(source) is np.ndarray or hasattr(type(source), "__array_interface__")
-    require(is_array or (type(source) in (list, tuple) and _holds_numbers(source)))
-    try:
-        values = np.asarray(source) if is_array else source
-    except Exception as error:
-        # MXNet's own error. It must not try again: Pillow would then give it partial pixels.
-        raise TypeError("source_array must be array like object") from error
-    try:
-        wanted = np.dtype(np.float32 if dtype is None else dtype)
-        require(wanted in images.DTYPES and not (is_array and values.nbytes > _LARGEST_CONVERTED))
-        # Bytes are copied as they are, and converted on their way into the batch.
-        values = np.array(values, np.uint8 if is_array and values.dtype == np.uint8 else wanted)
-    except Exception:  # MXNet has the right error
-        raise NoRule from None
-    require(values.ndim and values.size)
-    if values.dtype == wanted:
-        return lazy.start(session, values, cls)
-    given = ArrayType(ArrayLibrary.LEGACY, values.shape, values.dtype)
-    return _started(session, values, images.cast(given, wanted), cls)
-
-
-def _holds_numbers(values: Any) -> bool:
-    """Or their digits, as in a label list. It goes by the first item, at any depth."""
-    while type(values) in (list, tuple) and values:
-        values = values[0]
-    return isinstance(values, (int, float, str, np.generic, np.ndarray))
-
-
 def _astype(original: Callable[..., Any]) -> Callable[..., Any]:
     def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Any:
         session = current.recording if not args and options.keys() <= {"copy"} else None
         if session and (options.get("copy", True) or np.dtype(dtype) != self.dtype):
             try:
-                return _cast(session, self, dtype)
+                return operator_calls.cast(session, self, dtype)
             except NoRule:
                 pass
         return original(self, dtype, *args, **options)
@@ -332,24 +132,12 @@ def _astype(original: Callable[..., Any]) -> Callable[..., Any]:
     return astype
 
 
-def _cast(session: Session, array: Any, dtype: Any) -> Any:
-    return _recorded(session, _CAST, (array,), ("dtype",), (_name_of(dtype),), None)
-
-
-@functools.lru_cache(maxsize=64)
-def _name_of(dtype: Any) -> str:
-    return "float32" if dtype is None else np.dtype(dtype).name
-
-
-_CAST = operators.handle_of("Cast") or 0
-
-
 def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
     """A Block's own Python has run once and must not again, so its graph is recorded instead."""
 
     def call(self: Any, *args: Any) -> Any:
         is_single = len(args) == 1 and type(args[0]) is interception.result_class(self)
-        if not (current.recording and is_single and _is_on_cpu(args[0])):
+        if not (current.recording and is_single and operator_calls.is_on_cpu(args[0])):
             return original(self, *args)
         checked = current.recording.stock_blocks
         if id(self) in checked or gluon_blocks.does_what_its_graph_does(self):

@@ -66,12 +66,12 @@ def computed(expr: Expr, index: SeekIndex | None) -> np.ndarray:
 
 
 def whole(jpeg: Encoded) -> np.ndarray | None:
-    """None for an unusual or damaged file."""
+    """Decode all of a JPEG with the kernels. None for an unusual or damaged file."""
     return _decoded(jpeg, _EVERYTHING, _NO_INDEX, np.empty(math.prod(jpeg.shape), UINT8))
 
 
 def _decoded(jpeg: Encoded, region: Any, index: SeekIndex, memory: np.ndarray) -> np.ndarray | None:
-    """At least that region."""
+    """Decode at least `region` into `memory`. None for an unusual or damaged file."""
     shapes = np.array([jpeg.shape])
     regions = inside(np.array([region]), shapes)
     is_done = index.decode([jpeg.data], [jpeg.key], shapes, regions, _ZERO, memory)[0]

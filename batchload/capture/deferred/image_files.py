@@ -29,19 +29,19 @@ _SAMPLINGS = ([(1, 1)], *([first, (1, 1), (1, 1)] for first in [(1, 1), (2, 1), 
 
 
 def read_by_opencv(imread: Any, cache: SharedCache, path: Any, flags: int = 1) -> Any:
-    if (data := _contents(path)) is None:
+    if (data := file_bytes(path)) is None:
         return imread(path, flags)
     key = key_for(checksum(data), f"cv2 {flags} {isinstance(path, str)}")  # old ones refuse a Path
     if (pixels := cache.get(key)) is not None:
         return pixels.copy()
     image = imread(path, flags)
     # OpenCV reads the file itself, which may have changed in between.
-    if image is not None and cache.has_room(image.nbytes) and _contents(path) == data:
+    if image is not None and cache.has_room(image.nbytes) and file_bytes(path) == data:
         cache.keep(key, image)
     return image
 
 
-def _contents(path: Any) -> bytes | None:
+def file_bytes(path: Any) -> bytes | None:
     if os.path.isfile(path):  # a pipe can be read only once
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
             return file.readall()
@@ -62,7 +62,7 @@ def is_unread(image: Any) -> bool:
 
 
 def source_of(image: Any, reader: PhotoReader, uses_kernels: bool) -> Encoded | np.ndarray | None:
-    """For an image that `is_unread`. None if Pillow has to load it, or has done so now."""
+    """The pixels or the JPEG of an unread image. None if Pillow must load it, or just has."""
     if not _agrees(image.format, uses_kernels):
         return None
     image.fp.seek(0)
@@ -94,7 +94,7 @@ def load_one_pixel(image: Any) -> None:
 
 
 def _is_plain_jpeg(image: Any) -> bool:
-    """Versions of libjpeg differ on the rest."""
+    """Whether it is a baseline JPEG with usual sampling. Versions of libjpeg differ on others."""
     is_baseline = image.format == "JPEG" and "progressive" not in image.info
     return is_baseline and [layer[1:3] for layer in image.layer] in _SAMPLINGS
 
@@ -104,7 +104,7 @@ def _jpeg(image: Any, data: bytes, key: bytes = b"") -> Encoded:
 
 
 def _decoded(image: Any, data: bytes) -> np.ndarray | None:
-    """None for a file with any flaw."""
+    """The pixels from our own decoders, or None if the file has any flaw."""
     from batchload.capture.deferred.image_calls import whole  # here, since it loads Numba
 
     pixels = None

@@ -4,6 +4,8 @@ Whatever MXNet does with an array, it first reads `array.handle`. While lazy arr
 property which computes the values and fills the handle in. So a call that we do not know gets a
 real array, and no test of its class can differ.
 
+`lazy_methods.py` has that property, and the other methods that are replaced meanwhile.
+
 In NumPy mode the class is `mxnet.np.ndarray`. Expressions are the same for both classes.
 """
 
@@ -12,18 +14,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from typing import Any, Callable
+from typing import Any
 
 import mxnet as mx
 import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.bridge.interception import ARRAY_CLASSES, HANDLE_SLOT, NDArray, NumpyNDArray, is_cpu
+from batchload.bridge.interception import ARRAY_CLASSES, HANDLE_SLOT, NDArray
 from batchload.capture.deferred.evaluate import evaluate, source_type
 from batchload.capture.deferred.session import Session, current
-from batchload.capture.rules import layout
-from batchload.capture.rules.calls import Change, NoRule
+from batchload.capture.rules.calls import Change
 from batchload.graph import operations as op
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
@@ -32,7 +33,6 @@ FEW_VALUES = 16  # as in a label or a mean, which cost nothing to compute
 
 _LONGEST_CHAIN = 48
 _MOST_NEW_BYTES = 24 << 20
-_LARGEST_REWRITTEN = 1 << 15  # elements
 
 _blank = object.__new__
 _get_handle, _set_handle = HANDLE_SLOT.__get__, HANDLE_SLOT.__set__
@@ -46,7 +46,7 @@ class LazyHandle(ctypes.c_void_p):
 
     expr: Any
     has_dependents: bool  # whether another expression was derived from it
-    memory: _SharedMemory | None
+    memory: SharedMemory | None
     session: Session  # which holds it for as long as it is lazy
 
     def forget(self) -> None:
@@ -56,7 +56,7 @@ class LazyHandle(ctypes.c_void_p):
         self.expr = self.memory = None
 
 
-class _SharedMemory:
+class SharedMemory:
     """An array and its views, with the element at which each starts. A write makes all real."""
 
     def __init__(self, handle: LazyHandle) -> None:
@@ -99,7 +99,7 @@ def own_bytes(source: Any) -> int:
 
 def new(session: Session, expr: Expr, cls: type) -> Any:
     if not session.has_lazy_arrays:
-        _patch_ndarray(session)
+        session.patch_ndarray(session)
     handle = LazyHandle()
     handle.expr, handle.has_dependents, handle.memory = expr, False, None
     handle.session = session
@@ -113,9 +113,9 @@ def new(session: Session, expr: Expr, cls: type) -> Any:
 
 
 def expr_after(handle: LazyHandle, change: Change) -> Expr:
-    """The expression after a change. It starts from computed values where being lazy would cost.
+    """The expression after a change. In three cases the earlier operations are computed first.
 
-    That is a long chain, work that a second expression would repeat, and a rounding that could
+    Those are a long chain, work that a second expression would repeat, and a rounding that could
     turn a kernel's last bit into another integer.
     """
     expr = handle.expr
@@ -138,7 +138,7 @@ def write(handle: LazyHandle, expr: Expr) -> bool:
 
 
 def values_of(handle: LazyHandle, is_forced: bool = True) -> np.ndarray:
-    """For reading. The array keeps them, so that nothing is computed twice."""
+    """The array's values, for reading. It keeps them, so that nothing is computed twice."""
     expr = handle.expr
     if not expr.operations and type(expr.source) is np.ndarray:
         return expr.source
@@ -169,6 +169,20 @@ def fill(handle: LazyHandle) -> None:
             if view.expr is not None:
                 shape = view.expr.type.shape
                 _take_over(view, flat[first : first + math.prod(shape)].reshape(shape))
+
+
+def fill_all(session: Session) -> None:
+    """Make real the lazy arrays that the user's code has kept, before the patches are removed."""
+    current.recording, session.looks_up_lines = None, False
+    errors = []
+    for handle in list(session.handles):
+        try:
+            fill(handle)
+        except Exception as error:  # MXNet refuses an empty array, but a null one crashes it
+            _take_over(handle, NDArray(mx.nd.ndarray._new_empty_handle()))
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def before_write(array: Any) -> None:
@@ -208,171 +222,6 @@ def _free_memory(session: Session) -> None:
                 write(handle, Expr(np.array(evaluate(expr), order="C"), (), expr.type))
 
 
-# NDArray's own methods. Each gets a lazy array's handle and class, and returns None to leave the
-# call to MXNet.
-
-
-def _copyto(handle: LazyHandle, cls: type, other: Any) -> Any:
-    return new(handle.session, handle.expr, cls) if other is not None and is_cpu(other) else None
-
-
-def _as_other_class(handle: LazyHandle, cls: type) -> Any:
-    other = NDArray if cls is NumpyNDArray else NumpyNDArray
-    return _view(handle, other, Change((), handle.expr.type), 0)
-
-
-def _reshape(handle: LazyHandle, cls: type, *sizes: Any, shape: Any = None, **rest: Any) -> Any:
-    sizes = sizes or (shape,)
-    sizes = tuple(sizes[0]) if len(sizes) == 1 and type(sizes[0]) in (tuple, list) else sizes
-    return None if rest else _view(handle, cls, layout.reshape(handle.expr.type, sizes), 0)
-
-
-def _getitem(handle: LazyHandle, cls: type, key: Any) -> Any:
-    if type(key) is slice and key.start is key.stop is None and key.step in (None, 1):
-        return None  # the array itself
-    change, first = layout.indexed(handle.expr.type, key)
-    if first is None:
-        return new(handle.session, expr_after(handle, change), cls)
-    return _view(handle, cls, change, first)
-
-
-def _view(handle: LazyHandle, cls: type, change: Change, first: int) -> Any:
-    view = new(handle.session, expr_after(handle, change), cls)
-    memory = _get_handle(view).memory = handle.memory = handle.memory or _SharedMemory(handle)
-    memory.starts[_get_handle(view)] = memory.starts[handle] + first
-    return view
-
-
-def _setitem(handle: LazyHandle, cls: type, key: Any, value: Any) -> Any:
-    """A number that is written into a small array, such as a label."""
-    given = handle.expr.type
-    if not isinstance(value, mx.base.numeric_types) or math.prod(given.shape) > _LARGEST_REWRITTEN:
-        return None
-    parts, _ = layout.spans_of(given.shape, key)
-    layout.require(is_stored_alike(value, given.dtype))
-    values = values_of(handle).copy()
-    values[tuple(parts)] = value
-    return write(handle, Expr(values, (), given)) or None
-
-
 def is_stored_alike(value: Any, dtype: np.dtype) -> bool:
     """Whether NumPy and MXNet surely store this number alike."""
     return bool(abs(value) < 2**24 if dtype == np.float32 else value in range(128))
-
-
-def _method(answer: Callable[..., Any]) -> Callable[[Any], Any]:
-    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-        name = original.__name__
-
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            handle, result = _get_handle(self), None
-            if type(handle) is LazyHandle and handle.expr and handle.session is current.recording:
-                try:
-                    result = answer(handle, type(self), *args, **kwargs)
-                except NoRule:
-                    result = None
-            if result is None:
-                return original(self, *args, **kwargs)
-            return None if name == "__setitem__" else result
-
-        return method
-
-    return wrap
-
-
-def _known(read: Callable[[ArrayType], Any]) -> Callable[[Any], Any]:
-    """For a property that the expression's type can answer."""
-
-    def wrap(original: property) -> property:
-        real: Any = original.fget
-
-        def get(self: Any) -> Any:
-            handle = _get_handle(self)
-            expr = handle.expr if type(handle) is LazyHandle else None
-            return real(self) if expr is None else read(expr.type)
-
-        return property(get)
-
-    return wrap
-
-
-def _filling(_: Any) -> property:
-    def get(self: Any) -> Any:
-        handle = _get_handle(self)
-        if type(handle) is LazyHandle and handle.expr is not None:
-            fill(handle)
-        return handle
-
-    return property(get, _set_handle)
-
-
-def _reading(original: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
-    def asnumpy(self: Any) -> np.ndarray:
-        handle = handle_of(self)
-        return original(self) if handle is None else np.array(values_of(handle), order="C")
-
-    return asnumpy
-
-
-def _writing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    def copy_from(self: Any, values: Any) -> None:
-        before_write(self)
-        original(self, values)
-
-    return copy_from
-
-
-def _forgetting(original: Callable[[Any], None]) -> Callable[[Any], None]:
-    def delete(self: Any) -> None:
-        handle = _get_handle(self)
-        if type(handle) is LazyHandle and handle.expr is not None:
-            handle.forget()
-        else:
-            original(self)
-
-    return delete
-
-
-_ATTRIBUTES = {
-    "__del__": _forgetting,
-    "handle": _filling,
-    "asnumpy": _reading,
-    "_sync_copyfrom": _writing,  # the one write that is no operator
-    "shape": _known(lambda given: given.shape),
-    "dtype": _known(lambda given: given.dtype.type),
-    "context": _known(lambda given: mx.cpu(0)),
-    "stype": _known(lambda given: "default"),
-    "copyto": _method(_copyto),
-    "reshape": _method(_reshape),
-    "__getitem__": _method(_getitem),
-    "__setitem__": _method(_setitem),
-    "as_np_ndarray": _method(_as_other_class),
-}
-# Those that the class of NumPy mode does not inherit.
-_NUMPY_MODE_ATTRIBUTES = {
-    "ctx": _ATTRIBUTES["context"],
-    "as_nd_ndarray": _method(_as_other_class),
-    **{name: _ATTRIBUTES[name] for name in ("copyto", "__getitem__", "__setitem__")},
-}
-
-
-def _patch_ndarray(session: Session) -> None:
-    def fill_all() -> None:
-        """Those that the user's code has kept. No lazy array may outlive the patches."""
-        current.recording, session.looks_up_lines = None, False
-        errors = []
-        for handle in list(session.handles):
-            try:
-                fill(handle)
-            except Exception as error:  # MXNet refuses an empty array, but a null one crashes it
-                _take_over(handle, NDArray(mx.nd.ndarray._new_empty_handle()))
-                errors.append(error)
-        if errors:
-            raise errors[0]
-
-    for name, wrap in _ATTRIBUTES.items():
-        session.scope.replace(NDArray, name, wrap)
-    for name, wrap in _NUMPY_MODE_ATTRIBUTES.items():
-        session.scope.replace(NumpyNDArray, name, wrap)
-    session.scope.on_close(fill_all)
-    session.has_lazy_arrays = True

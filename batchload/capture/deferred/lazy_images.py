@@ -26,7 +26,7 @@ from batchload.capture.deferred.session import Session
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
 
-# Pixels of an image. With fewer, Pillow is done before a program of kernels is made.
+# In pixels. On a smaller image, Pillow is faster than building a program of kernels.
 _FEWEST_DECODED, _FEWEST_COPIED = 100_000, 10_000
 _LONGEST_CHAIN = 16
 _MOST_NEW_BYTES = 24 << 20
@@ -35,14 +35,14 @@ _OWNERS = {"Image": Image.Image, "ImageOps": ImageOps}
 
 
 class _Pending:
-    """An image's pixels, which are not computed yet. `core` has one, and the mode and palette."""
+    """An image's pixels, not computed yet. `core` is a single pixel with its mode and palette."""
 
-    def __init__(self, batch: _Batch, expr: Expr, core: Any) -> None:
+    def __init__(self, batch: _BatchImages, expr: Expr, core: Any) -> None:
         self.batch, self.expr, self.core = batch, expr, core
         self.has_dependents = False
 
     def values(self) -> np.ndarray:
-        """For reading. They are kept, so that nothing is computed twice."""
+        """The pixels, for reading. They are kept, so that nothing is computed twice."""
         expr = self.expr
         if expr.operations or type(expr.source) is not np.ndarray:
             from batchload.capture.deferred.image_calls import computed  # it loads Numba
@@ -51,7 +51,7 @@ class _Pending:
         return expr.source
 
 
-class _Batch:
+class _BatchImages:
     """The lazy images of one batch in one thread."""
 
     def __init__(self, session: Session, has_kernels: bool) -> None:
@@ -103,7 +103,7 @@ class _Batch:
         return result
 
     def fill_all(self) -> None:
-        """Those that the user's code has kept. No lazy image may outlive the patches."""
+        """Make real the images that the user's code has kept, before the patches are removed."""
         for image in list(self._images.values()):
             _fill(image)
 
@@ -125,11 +125,11 @@ class _Batch:
         vars(image)[CORE] = pending
 
 
-class _Current(threading.local):
-    batch: _Batch | None = None
+class _ThreadImages(threading.local):
+    batch: _BatchImages | None = None
 
 
-_current = _Current()
+_current = _ThreadImages()
 
 
 def begin(session: Session) -> None:
@@ -146,7 +146,7 @@ def begin(session: Session) -> None:
         scope.replace(ImageFile.ImageFile, "load", _load)
         if hasattr(sys.modules.get("cv2"), "imread"):
             scope.replace(sys.modules["cv2"], "imread", _imread)
-    batch = _Batch(session, has_kernels)
+    batch = _BatchImages(session, has_kernels)
     scope.on_close(batch.fill_all)
     scope.on_close(functools.partial(setattr, _current, "batch", outer))
     _current.batch = batch
@@ -189,7 +189,7 @@ def _filling(original: Any) -> property:
 
 
 def _tobytes(original: Callable[..., bytes]) -> Callable[..., bytes]:
-    """The way out to NumPy and MXNet."""
+    """`np.asarray` and `mx.nd.array` read an image through `tobytes`."""
 
     def tobytes(self: Any, *args: Any, **kwargs: Any) -> bytes:
         if batch := _current.batch:

@@ -6,7 +6,6 @@ checked inside the call, in any mode, where the user's `try` block can see the e
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import mxnet as mx
@@ -14,6 +13,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.capture.deferred import lazy
+from batchload.capture.deferred.image_files import file_bytes
 from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules import layout
 from batchload.capture.rules.calls import NoRule
@@ -27,13 +27,8 @@ class DamagedImage(DamagedFile, mx.base.MXNetError):
 
 def imread(session: Session, inputs: Any, options: dict[str, str], cls: type) -> Any:
     path = options.pop("filename", "")
-    if not os.path.isfile(path):  # MXNet has its own error, and a pipe can be read only once
+    if (data := file_bytes(path)) is None:  # MXNet reads it, or raises its own error
         raise NoRule
-    try:
-        with open(path, "rb", buffering=0) as file:
-            data = file.readall()
-    except OSError:
-        raise NoRule from None
     return _image(session, data, path, options, cls)
 
 

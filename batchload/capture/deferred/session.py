@@ -11,7 +11,7 @@ from batchload.capture.deferred.report import CodeLine
 from batchload.sources.photo_reader import PhotoReader
 
 _NOT_THE_USERS = ("batchload", "mxnet", "numpy", "copy", "contextlib")
-_MOST_PROBES = 8  # for each batch; more show that a call's constants are draws
+_MOST_PROBES = 8  # for each batch; more would mean that a call's constants are random
 
 
 class Session:
@@ -23,6 +23,7 @@ class Session:
         self.handles: set[Any] = set()  # of the lazy arrays that are alive
         self.lock = threading.RLock()  # the code may hand its arrays to other threads
         self.has_lazy_arrays = False
+        self.patch_ndarray: Any = None  # called with the session, before its first lazy array
         self.reads_dataset = False  # whether a source may be a view of the dataset's own array
         self.new_bytes = 0  # of the sources that were made since memory was last freed
         self.probes_left = _MOST_PROBES
@@ -43,12 +44,12 @@ class Session:
             self.forcing_lines.setdefault(line, function)
 
 
-class _Current(threading.local):
+class _ThreadSession(threading.local):
     session: Session | None = None
     recording: Session | None = None  # the session, while MXNet is in a mode that the rules know
 
 
-current = _Current()
+current = _ThreadSession()
 
 
 class suspended:

@@ -70,20 +70,20 @@ class Compute(Step):
 
 
 class DeferredStep(SampleStep):
-    """Per-sample Python in its order, on lazy arrays. Its `compute` has to follow it."""
+    """Runs per-sample Python as written, on lazy arrays. `compute` must be the next step."""
 
     def __init__(self, calls: Sequence[SampleCall], compute: Compute, snapshots: bool) -> None:
         super().__init__(calls, snapshots)
         self._reader = compute.reader
         self._compute_in_parts: Compute | None = compute if compute.tail else None
-        self._in_turn: dict[int, Any] = {}  # by stream
+        self._transform_calls: dict[int, Any] = {}  # by stream
         self._has_recognised = any(call.is_recognised for call in calls)
         self._batches = 0
         self._makes_blocks = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker does not get the tail, which would load Numba and MXNet."""
-        return {**vars(self), "_compute_in_parts": None, "_in_turn": {}}
+        return {**vars(self), "_compute_in_parts": None, "_transform_calls": {}}
 
     def run(self, batch: Batch) -> None:
         patches.closing_scopes(self._record, batch)
@@ -114,8 +114,9 @@ class DeferredStep(SampleStep):
         batch.data.is_finished = is_finished
 
     def _run_in_parts(self, batch: Batch, fields: Fields, seconds: list[float]) -> bool:
-        """Large samples do not wait for their whole batch: the tail, which may shrink them, runs
-        on those so far. Returns whether it has, and then all samples have been through it.
+        """Run the calls on every sample, and return whether the tail has run too.
+
+        To bound memory, large samples go through the tail, which may shrink them, a few at a time.
         """
         waiting: list[Any] = []
         finished: list[Any] = []
@@ -167,11 +168,11 @@ class DeferredStep(SampleStep):
     def _emit(self, call: SampleCall, task: Task, row: int, *fields: Any) -> Any:
         if len(fields) != 1:
             return call.function(*fields)
-        if call.stream not in self._in_turn:
-            from batchload.capture.deferred.in_turn import InTurn  # here, since it loads Numba
+        if call.stream not in self._transform_calls:
+            from batchload.capture.deferred.transform_calls import TransformCall  # it loads Numba
 
-            self._in_turn[call.stream] = InTurn(call.function, call.stream)
-        return self._in_turn[call.stream].apply(task, row, fields[0])
+            self._transform_calls[call.stream] = TransformCall(call.function, call.stream)
+        return self._transform_calls[call.stream].apply(task, row, fields[0])
 
 
 class DeferredReads(DeferredStep):

@@ -59,7 +59,7 @@ def reshape(given: ArrayType, shape: Any) -> Change:
 
 
 def numpy_reshape(given: ArrayType, newshape: Any, order: str = "C") -> Change:
-    require(order == "C" and 0 not in listed(newshape))  # here 0 is a size, and keeps none
+    require(order == "C" and 0 not in listed(newshape))  # here 0 is a size, not "the same"
     return reshape(given, listed(newshape))
 
 

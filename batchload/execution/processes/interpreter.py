@@ -9,7 +9,7 @@ import sys
 from multiprocessing import spawn
 from typing import Sequence
 
-from batchload.execution.processes import job
+from batchload.execution.processes import windows_job
 
 
 def start(handles: Sequence[int], contents_at: int) -> int:
@@ -31,7 +31,7 @@ def start(handles: Sequence[int], contents_at: int) -> int:
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,  # which Ctrl-C does not reach
         )
         process.returncode = 0  # it is watched by its pid, so dropping this is worth no warning
-        job.end_with_this_process(process.pid)
+        windows_job.end_with_this_process(process.pid)
         return process.pid
     # Before Python 3.10, `subprocess` forks, and so stops MXNet's engine under the training.
     copies = [number for number in range(3, 3 + 2 * len(handles)) if number not in handles]

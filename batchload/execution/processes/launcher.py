@@ -109,7 +109,7 @@ class Launcher:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _replace_template(self) -> None:
-        """By a new interpreter: forking the loader now, in the middle of training, could hang."""
+        """Spawn the new template, since forking the loader in the middle of training could hang."""
         self.method = "forkserver"
         try:
             self._spawn_first(may_fork=True)
@@ -120,7 +120,7 @@ class Launcher:
             ) from error
 
     def _spawn_first(self, may_fork: bool) -> None:
-        """The first process finds out whether the code needs MXNet, and so what it is to be."""
+        """Spawn one process. If the code needs MXNet, it becomes the template where it can."""
         if self._code is None:
             with fork_gate.busy():
                 self._code = payload.write(self._steps, self._fallbacks, self._modes)

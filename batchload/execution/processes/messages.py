@@ -16,7 +16,7 @@ from batchload.steps import collate, trees
 from batchload.steps.batch import Timing
 from batchload.steps.columns import Column, Delivered, Items, Rows
 
-_STACKED_BELOW_BYTES = 1 << 16  # a larger sample is pickled sooner than it is copied once more
+_STACKED_BELOW_BYTES = 1 << 16  # for a larger sample, the extra copy costs more than pickling
 
 
 class Ready(NamedTuple):

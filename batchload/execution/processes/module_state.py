@@ -37,7 +37,8 @@ _MOST_KEYS = 1000  # a larger dict is sent whole
 _DEEPEST = 8
 _ASSIGNED = re.compile(r"\b(\w+)\.(?=(\w+)[\w., ]*[-+*/|]?=[^=])")  # `owner.name =`
 
-_twins: dict[int, tuple[Any, int]] = {}  # in a worker, by id: an object, and the loader's id for it
+# In a worker, by id: an object, and the id of its counterpart in the loader.
+_loader_ids: dict[int, tuple[Any, int]] = {}
 
 
 class State(NamedTuple):
@@ -51,11 +52,11 @@ class State(NamedTuple):
 
 
 def noted(code: Sequence[Any], dumps: Dumps) -> dict[str, State]:
-    """By module. `code` is what workers will run."""
+    """The state to send for each module, by its name. `code` is what workers will run."""
     modules = {name: it for name, it in list(sys.modules.items()) if _kind(it) == "module"}
-    reader = _Reader(code, [it for name, it in modules.items() if is_own(name)], dumps)
+    collector = _StateCollector(code, [it for name, it in modules.items() if is_own(name)], dumps)
     states = {
-        name: reader.of_own(module) if is_own(name) else reader.of_library(module, name)
+        name: collector.of_own(module) if is_own(name) else collector.of_library(module, name)
         for name, module in modules.items()
         if namespace(module).get("__name__") == name != "__main__"
     }
@@ -68,7 +69,7 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
     def merge(part: State, own: Any, where: str, assign: Callable[[Any], None]) -> None:
         is_alike = part.attributes is not None and part.kind == _kind(own)
         # After `ACTIVE = LARGE`, the worker's `ACTIVE` is still `SMALL`, which must not change.
-        if is_alike and _twins.setdefault(id(own), (own, part.identity))[1] == part.identity:
+        if is_alike and _loader_ids.setdefault(id(own), (own, part.identity))[1] == part.identity:
             update(own, part, where, dumps, is_final)
         # An equal value stays, since other code may hold it or compare it by identity.
         elif part.pickled is not None and part.pickled != dumps(own):
@@ -96,7 +97,7 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
             owner.update({key: kept[key] for key in state.items if key in kept})
 
 
-class _Reader:
+class _StateCollector:
     def __init__(self, code: Sequence[Any], own_modules: list[Any], dumps: Dumps) -> None:
         self._dumps = dumps
         self._known: dict[tuple[int, bool], tuple[Any, State]] = {}  # the value keeps its id
@@ -167,7 +168,7 @@ def _is_own_function(value: Any) -> bool:
 
 
 def _is_open(value: Any) -> bool:
-    """Whether its parts are the user's, and not the insides of a library's object."""
+    """Whether it can be updated part by part, which a library's own objects cannot."""
     if issubclass(type(value), dict):
         return dict.__len__(value) <= _MOST_KEYS and _KEYS.issuperset(map(type, dict.keys(value)))
     if type(value) is types.FunctionType:  # two closures or lambdas may share a name

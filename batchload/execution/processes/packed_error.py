@@ -11,7 +11,7 @@ from batchload.execution.processes import pickling
 
 
 class PackedError(NamedTuple):
-    """An exception in forms that are ever more certain to arrive."""
+    """An exception as several pickles, and as text in case none of those can be loaded."""
 
     pickles: list[bytes]
     name: str

@@ -161,7 +161,7 @@ class Pool:
         deaths, supervisor = 0, self._supervisor
         for _ in range(self._asked + _MOST_MISSES):
             with fork_gate.waiting():
-                with threads.in_turn():  # a lone worker sees the batches in order, as Gluon's does
+                with threads.in_job_order():  # so a lone worker gets them in order, as in Gluon
                     process = supervisor.borrow()
                 try:
                     reply = process.ask(message, self._timeout)

@@ -95,7 +95,7 @@ class Process:
             return False
 
     def has_started(self) -> bool:
-        """Or has died trying, so that `await_ready` returns at once."""
+        """Whether it is ready or has died, so that `await_ready` returns at once."""
         try:
             return self.is_ready or self.connection.poll()
         except OSError:

@@ -64,7 +64,7 @@ def _file_of(module: str) -> str:
 
 
 def namespace(value: Any) -> Mapping[str, Any]:
-    """As `vars(value)`, but that would wake a lazy module or a proxy."""
+    """Like `vars(value)`, but without running the code of a lazy module or a proxy."""
     try:
         is_class = issubclass(type(value), type)
         found = vars(value) if is_class else object.__getattribute__(value, "__dict__")

@@ -20,7 +20,7 @@ else:
 
 
 def end_with_this_process(pid: int) -> None:
-    """Where Windows refuses, the worker still has its lifeline."""
+    """If Windows refuses, the worker still ends once it sees its pipe to the loader close."""
     process = wintypes.HANDLE(_kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
     _kernel.AssignProcessToJobObject(_job(), process)
     _kernel.CloseHandle(process)

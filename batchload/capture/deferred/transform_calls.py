@@ -1,4 +1,4 @@
-"""A recognised transform that stands among the user's per-sample calls.
+"""A recognised transform that is called between two of the user's per-sample functions.
 
 It appends its operations to the sample, with the draws that the sample would get in a batch.
 """
@@ -38,7 +38,7 @@ class _Latest(NamedTuple):
     numbers: Evaluation | None
 
 
-class InTurn:
+class TransformCall:
     def __init__(self, function: Callable[..., Any], stream: int) -> None:
         self._function, self._stream = function, stream
         self._latest: _Latest | None = None
