@@ -182,8 +182,6 @@ def _decode(data: Any, job: Any, entries: Any, state: Any, stream: Any, planes: 
         is_new = not job.known or load_word(entries, 0) != checksum
         store_word(entries, 0, checksum)
         job.fresh = _ENTRY_BYTES if is_new else 0
-    if not is_new and job.known == _ENTRY_BYTES:  # as it was found unusual
-        return False
     (height, width, channels), (top, bottom, left, right) = job.shape, job.region
     if not jpeg_header.read(data, state) or state.height != height or state.width != width:
         return False
