@@ -204,7 +204,12 @@ def _probe(code: str) -> _ProbeResult:
     command = [sys.executable, "-W", "ignore", "-c", code]
     try:
         result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
+            command,
+            cwd=pathlib.Path(__file__).parents[2],  # or it might import a clone, not this copy
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
         )
     except subprocess.TimeoutExpired:
         return _ProbeResult(error=f"no answer in {_PROBE_SECONDS} s")

@@ -19,6 +19,7 @@ from typing import IO, Any, Iterator
 import numpy as np
 
 from batchload.bridge import patches
+from batchload.common.memory_files import memory_file
 
 if sys.platform == "win32":
     import msvcrt
@@ -45,10 +46,9 @@ class SharedCache:
 
     @classmethod
     def create(cls, budget: int) -> SharedCache:
-        """Untouched pages take no RAM. Unlike /dev/shm, a memfd has no size limit of its own."""
-        file: Any
-        if hasattr(os, "memfd_create"):
-            file = os.fdopen(os.memfd_create("batchload-cache"), "r+b", 0)
+        """Untouched pages take no RAM."""
+        file: Any = memory_file()
+        if file is not None:
             path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
         else:
             file = tempfile.NamedTemporaryFile(buffering=0, prefix="batchload-")  # noqa: SIM115

@@ -7,19 +7,16 @@ shared memory would outlive its use.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
-import sys
 import tempfile
 import threading
 import weakref
 from typing import IO, Any, TypeVar
 
 from batchload.bridge import patches
+from batchload.common.memory_files import memory_file
 
 Closable = TypeVar("Closable")
-
-_CLOSE_ON_EXEC = 1
 
 _private: weakref.WeakSet[Any] = weakref.WeakSet()
 _inherited = threading.local()
@@ -31,12 +28,8 @@ def private(resource: Closable) -> Closable:
 
 
 def nameless_file(in_memory: bool = True) -> IO[bytes]:
-    """On Linux it can lie in memory, outside /dev/shm, which is small in containers."""
-    # Conda's Python has no `os.memfd_create`.
-    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
-    if in_memory and create and (descriptor := create(b"batchload", _CLOSE_ON_EXEC)) >= 0:
-        return private(open(descriptor, "r+b", buffering=0))
-    return private(tempfile.TemporaryFile(buffering=0, prefix="batchload-"))
+    file = memory_file() if in_memory else None
+    return private(file or tempfile.TemporaryFile(buffering=0, prefix="batchload-"))
 
 
 def write_all(file: IO[bytes], data: Any) -> None:
