@@ -71,10 +71,14 @@ def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method):
             strided
         ) + light.file_behind(table)
 
-    before = shared_bytes()
-    loader = load(light.Indexed(8, sample, *held), method)
-    workers_of(loader)
-    assert values.nbytes < shared_bytes() - before < 1.1 * values.nbytes
+    # Workers also get the plain globals of every test module, which the first loader measures.
+    sizes, loaders = [shared_bytes()], []
+    for fields in (), held:
+        loaders.append(loader := load(light.Indexed(8, sample, *fields), method))
+        workers_of(loader)
+        sizes.append(shared_bytes())
+    without_arrays, with_arrays = np.diff(sizes)
+    assert values.nbytes < with_arrays - without_arrays < 1.1 * values.nbytes
     batches = list(loader)
     expected = load(light.Indexed(8, sample, *held), num_workers=0)
     assert_same([batch[:3] for batch in batches], [batch[:3] for batch in expected])
