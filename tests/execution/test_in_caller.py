@@ -68,7 +68,7 @@ def test_the_code_may_fill_one_array_for_every_batch(load):
 
     loader = load(image_dataset(40).transform(fills), "spawn", batch_size=1)
     assert IN_CALLER in str(loader.explain())
-    assert [y.asscalar() for _, y in loader] == list(range(40))
+    assert [y.asnumpy().item() for _, y in loader] == list(range(40))
 
 
 class Photos:

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from batchload.bridge import arrays
+from batchload.execution.processes import module_state
 from tests.execution import light
 from tests.execution.support import METHODS, numbers, shared_bytes, workers_of
 from tests.helpers import assert_same, image_dataset, needs_fork, not_on_windows, run_python
@@ -50,7 +51,14 @@ def test_workers_import_neither_the_main_script_nor_mxnet_nor_numba(tmp_path):
     assert run_python(tmp_path / "train.py", *METHODS).stdout.splitlines() == expected
 
 
-def test_an_array_dataset_stays_with_the_loader(load):
+@pytest.fixture
+def small_project(monkeypatch):
+    """Workers also get the settings of the project's modules, which here would be all tests'."""
+    monkeypatch.setattr(module_state, "is_own", lambda name: name == light.__name__)
+
+
+def test_an_array_dataset_stays_with_the_loader(load, small_project, monkeypatch):
+    monkeypatch.setattr(light, "UNUSED_FILES", {"a": [bytes(1 << 20)] * 2}, raising=False)
     dataset = mx.gluon.data.ArrayDataset(np.zeros((20_000, 1000), np.uint8))
     before = shared_bytes()
     loader = load(dataset.transform(light.opaque(light.loaded_modules)), "spawn")
@@ -59,7 +67,7 @@ def test_an_array_dataset_stays_with_the_loader(load):
 
 
 @pytest.mark.parametrize("method", ["forkserver", "spawn"])
-def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method):
+def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, small_project, method):
     values = np.random.rand(8, 50_000)
     table = np.zeros(800, [("id", "i4"), ("name", "U3")])
     table["id"] = range(800)
@@ -71,14 +79,10 @@ def test_an_opaque_datasets_arrays_cost_one_shared_copy(load, method):
             strided
         ) + light.file_behind(table)
 
-    # Workers also get the plain globals of every test module, which the first loader measures.
-    sizes, loaders = [shared_bytes()], []
-    for fields in (), held:
-        loaders.append(loader := load(light.Indexed(8, sample, *fields), method))
-        workers_of(loader)
-        sizes.append(shared_bytes())
-    without_arrays, with_arrays = np.diff(sizes)
-    assert values.nbytes < with_arrays - without_arrays < 1.1 * values.nbytes
+    before = shared_bytes()
+    loader = load(light.Indexed(8, sample, *held), method)
+    workers_of(loader)
+    assert values.nbytes < shared_bytes() - before < 1.1 * values.nbytes
     batches = list(loader)
     expected = load(light.Indexed(8, sample, *held), num_workers=0)
     assert_same([batch[:3] for batch in batches], [batch[:3] for batch in expected])

@@ -8,7 +8,6 @@ import re
 import types
 from unittest import mock
 
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -24,6 +23,7 @@ from batchload.sampling.task import Task
 from tests.helpers import assert_same, random_images
 from tests.presets.support import MOMENTS, gluoncv
 
+cv2 = pytest.importorskip("cv2")
 stats = pytest.importorskip("scipy.stats")
 stock, SIZE, DURATIONS = gluoncv.data.transforms.video, (12, 16), (9, 3, 1, 14)
 TRAINING = {

@@ -35,6 +35,7 @@ _CODE = (types.ModuleType, property, classmethod, functools.cached_property)
 _KEYS = frozenset({str, int, bool, type(None)})
 _MOST_KEYS = 1000  # a larger dict is sent whole
 _DEEPEST = 8
+_LARGEST_SETTING = 1 << 16  # bytes; a larger global is sent only if the workers' code names it
 _ASSIGNED = re.compile(r"\b(\w+)\.(?=(\w+)[\w., ]*[-+*/|]?=[^=])")  # `owner.name =`
 
 # In a worker, by id: an object, and the id of its counterpart in the loader.
@@ -128,9 +129,8 @@ class _StateCollector:
 
     def of_own(self, value: Any, is_named: bool = False, depth: int = 0) -> State:
         """What the workers' code does not name is sent only if it is plain: it may load MXNet."""
-        is_data_set = depth == 1 and type(value) is np.ndarray and value.nbytes > 1 << 20
         is_code = depth and issubclass(type(value), _CODE)
-        if depth > _DEEPEST or is_code or (is_data_set and not is_named):
+        if depth > _DEEPEST or is_code or (depth == 1 and not is_named and _is_data(value)):
             return State()
         key = id(value), is_named
         if key not in self._known:
@@ -179,6 +179,20 @@ def _is_open(value: Any) -> bool:
     return _kind(value) in _NAMESPACES or (
         is_users and not issubclass(cls, (tuple, list, set, *_SCALARS))
     )
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is too large for a setting. It stops looking as soon as that is clear."""
+    pending, size = [value], 0
+    while pending and size <= _LARGEST_SETTING:
+        part = pending.pop()
+        if type(part) is np.ndarray:
+            size += part.nbytes
+        elif type(part) in (str, bytes, list, tuple, set, frozenset, dict):
+            size += sys.getsizeof(part)
+            if size <= _LARGEST_SETTING and type(part) not in (str, bytes):
+                pending += part.values() if type(part) is dict else part
+    return size > _LARGEST_SETTING
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

@@ -137,7 +137,7 @@ NUMPY_MODE_STATEMENTS = [
     "x = 7 / (x + 1)",
     "x = x - mean",
     "x /= 3",
-    "x = x % 7 + abs(x) ** 2",
+    "x = x % 7 + mx.np.abs(x) ** 2",
     "x = mx.np.sqrt(floats(x).clip(0, 255)).round()",
     "x = mx.np.maximum(x, 100)",
     "x = x.astype('float32', order='C')",
@@ -190,7 +190,7 @@ def dataset_for(program, log):
             try:
                 if random.random() < chance:
                     exec(code, own)
-            except (mx.MXNetError, ValueError, IndexError, TypeError) as error:
+            except (mx.MXNetError, ValueError, IndexError, TypeError, NotImplementedError) as error:
                 log.append(type(error))
         return own["x"].astype("float32"), own["y"], even(own["x"].astype("float32"))
 

@@ -28,7 +28,7 @@ QUESTIONS = [
     "type(x).__mro__ == type(REAL).__mro__",
     "x.writable",
     "hasattr(x, 'no_such_thing'), hasattr(x, '__dict__')",
-    "x.stype, x.context, x.ctx, x.dtype, x.shape, x.size, x.ndim, len(x)",
+    "x.stype, x.context, getattr(x, 'ctx', None), x.dtype, x.shape, x.size, x.ndim, len(x)",
     "x.grad",
     "x.handle.value is None",
     "x[:] is x, x.astype('float32', copy=False) is x, x.as_in_context(mx.cpu()) is x",
