@@ -144,7 +144,8 @@ def _entry_bytes(size: Any) -> Any:
 def _opened(path: str, status: os.stat_result) -> SharedCache | None:
     """In a spawned worker, which does without a cache that it cannot reach."""
     with contextlib.suppress(OSError):
-        if os.path.samestat(os.stat(path), status):
+        # Under /proc the path may lead to another file by now. On Windows it is a unique name.
+        if sys.platform == "win32" or os.path.samestat(os.stat(path), status):
             descriptor = os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0))
             return SharedCache(os.fdopen(descriptor, "r+b", 0), path, status.st_size)
     return None

@@ -190,6 +190,9 @@ def test_waiting_for_a_free_worker_does_not_count_towards_the_timeout(load):
 
 @pytest.mark.parametrize("thread_pool", [False, True])
 def test_compiling_does_not_count_towards_the_timeout(load, thread_pool):
+    if WINDOWS and not thread_pool:
+        pytest.skip("there a worker process cannot tell its loader that it is compiling")
+
     def compiles_once(value):
         if value == 9:
             with compiling():
