@@ -49,5 +49,6 @@ class LazyFields(Fields):
 def _sample(session: Session, source: Any, library: arrays.ArrayLibrary) -> Any:
     if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
         return arrays.copy_in(source, library)
-    session.reads_dataset |= source.nbytes >= LARGE_BYTES
+    is_view = getattr(source, "base", None) is not None  # and no photo that was just read
+    session.reads_dataset |= is_view and source.nbytes >= LARGE_BYTES
     return lazy.start(session, source, arrays.class_for(library))
