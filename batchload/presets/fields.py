@@ -132,7 +132,7 @@ def mixed_to_planes(matrices: np.ndarray, height: int, width: int, flips: Any = 
 
 
 def _by_matrix(kernel: Kernel, matrices: np.ndarray, shape: Any, *more: Any) -> op.Remake:
-    weights = [matrices[..., row, column][()] for row in range(3) for column in range(4)]
+    weights: Any = [matrices[..., row, column][()] for row in range(3) for column in range(4)]
     after = ArrayType(LEGACY, shape, np.dtype(np.float32))
     return op.Remake(op.RunKernel(kernel, (*weights, *more)), after)
 
