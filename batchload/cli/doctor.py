@@ -202,10 +202,12 @@ def _kernel_cache() -> Iterator[_Finding]:
 
 def _probe(code: str) -> _ProbeResult:
     command = [sys.executable, "-W", "ignore", "-c", code]
+    # `-c` imports from the current folder first, and has to find the packages that we find.
+    folder = sys.path[0] if os.path.isdir(sys.path[0]) else None
     try:
         result = subprocess.run(
             command,
-            cwd=pathlib.Path(__file__).parents[2],  # or it might import a clone, not this copy
+            cwd=folder,
             capture_output=True,
             text=True,
             errors="replace",

@@ -128,7 +128,7 @@ def test_a_fork_waits_for_a_busy_thread_but_only_once_for_a_stuck_one(monkeypatc
     threading.Thread(target=work, args=(30,)).start()
     entered.wait()
     for patience in (0.1, 60):
-        monkeypatch.setattr(fork_gate, "_PATIENCE", patience)
+        monkeypatch.setattr(fork_gate, "_WAIT_SECONDS", patience)
         fork_and_wait()
     assert events == ["worked"]
     released.set()
@@ -136,6 +136,6 @@ def test_a_fork_waits_for_a_busy_thread_but_only_once_for_a_stuck_one(monkeypatc
 
 @needs_fork
 def test_threads_whose_code_forks_do_not_wait_for_each_other(load, monkeypatch):
-    monkeypatch.setattr(fork_gate, "_PATIENCE", 60)
+    monkeypatch.setattr(fork_gate, "_WAIT_SECONDS", 60)
     loader = load(numbers(lambda value: fork_and_wait() or value, 12), thread_pool=True, timeout=30)
     assert len(list(loader)) == 3
