@@ -98,8 +98,8 @@ def own_bytes(source: Any) -> int:
 
 
 def new(session: Session, expr: Expr, cls: type) -> Any:
-    if not session.has_lazy_arrays:
-        session.patch_ndarray(session)
+    if cls not in session.lazy_classes:
+        session.patch_ndarray(session, cls)
     handle = LazyHandle()
     handle.expr, handle.has_dependents, handle.memory = expr, False, None
     handle.session = session
@@ -188,7 +188,9 @@ def fill_all(session: Session) -> None:
 def before_write(array: Any) -> None:
     """Make real whatever would still read this array, as a large sample reads its dataset."""
     session = current.session
-    if not (session and session.reads_dataset and type(array) in ARRAY_CLASSES):
+    if not (session and session.viewed_dtypes and type(array) in ARRAY_CLASSES):
+        return
+    if np.dtype(array.dtype) not in session.viewed_dtypes:  # which spares waiting for the array
         return
     if handle_of(array) is None and array.size and arrays.on_host(array):
         target = arrays.view(array)

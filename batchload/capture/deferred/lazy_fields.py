@@ -50,5 +50,6 @@ def _sample(session: Session, source: Any, library: arrays.ArrayLibrary) -> Any:
     if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
         return arrays.copy_in(source, library)
     is_view = getattr(source, "base", None) is not None  # and no photo that was just read
-    session.reads_dataset |= is_view and source.nbytes >= LARGE_BYTES
+    if is_view and source.nbytes >= LARGE_BYTES:
+        session.viewed_dtypes.add(source.dtype)
     return lazy.start(session, source, arrays.class_for(library))

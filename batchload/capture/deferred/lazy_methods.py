@@ -168,11 +168,11 @@ _NUMPY_MODE_ATTRIBUTES = {
 }
 
 
-def patch_ndarray(session: Session) -> None:
-    """Replace the methods until the session's scope is closed."""
-    for name, wrap in _ATTRIBUTES.items():
-        session.scope.replace(NDArray, name, wrap)
-    for name, wrap in _NUMPY_MODE_ATTRIBUTES.items():
-        session.scope.replace(NumpyNDArray, name, wrap)
+def patch_ndarray(session: Session, cls: type) -> None:
+    """Replace the methods that lazy arrays of `cls` need, until the session's scope is closed."""
+    if cls is NumpyNDArray and NDArray not in session.lazy_classes:
+        patch_ndarray(session, NDArray)
+    for name, wrap in (_ATTRIBUTES if cls is NDArray else _NUMPY_MODE_ATTRIBUTES).items():
+        session.scope.replace(cls, name, wrap)
     session.scope.on_close(functools.partial(lazy.fill_all, session))
-    session.has_lazy_arrays = True
+    session.lazy_classes.add(cls)

@@ -22,9 +22,9 @@ class Session:
         self.scope = patches.Scope()
         self.handles: set[Any] = set()  # of the lazy arrays that are alive
         self.lock = threading.RLock()  # the code may hand its arrays to other threads
-        self.has_lazy_arrays = False
-        self.patch_ndarray: Any = None  # called with the session, before its first lazy array
-        self.reads_dataset = False  # whether a source may be a view of the dataset's own array
+        self.lazy_classes: set[type] = set()  # of which there have been lazy arrays
+        self.patch_ndarray: Any = None  # called before the first lazy array of each class
+        self.viewed_dtypes: set[Any] = set()  # of sources that may be the dataset's own memory
         self.new_bytes = 0  # of the sources that were made since memory was last freed
         self.probes_left = _MOST_PROBES
         self.constants: dict[int, Any] = {}  # views of small real arrays, by the id of the array
