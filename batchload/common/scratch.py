@@ -15,6 +15,6 @@ class Scratch(threading.local):
         """Uninitialised bytes, valid until this thread's next call. Only the first are aligned."""
         ends = list(itertools.accumulate(sizes))
         if ends[-1] > len(self._memory):
-            self._memory = np.empty(ends[-1] * 3 // 2, np.uint8)
+            self._memory = np.empty(max(ends[-1], len(self._memory) * 3 // 2), np.uint8)
         memory = self._memory
         return [memory[end - size : end] for size, end in zip(sizes, ends)]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import math
+import sys
 from typing import Any, Callable, Sequence
 
 import numpy as np
@@ -14,6 +16,10 @@ from batchload.formats.seeking import SeekIndex
 
 _LONGEST_SIDE_TO_SHARE = 128  # of a PNG
 _SMALL_FILE_BYTES = 20_000  # above it, an object for each costs little beside the decoding
+_FEWEST_KERNEL_BYTES = 8000  # of a single JPEG; libjpeg is quicker to call for a smaller one
+
+EVERYTHING = 0, 2**31 - 1, 0, 2**31 - 1  # as a region
+NO_INDEX = SeekIndex(0, 0)
 
 
 class LikeImages(Sequence[Encoded]):
@@ -89,6 +95,29 @@ def decode(
         rows, files = list(group), [image.data for image in group.values()]
         is_done[rows] = _decode_pngs(files, shapes[rows[0]], starts[rows], memory)
     return is_done
+
+
+def decode_one(image: Encoded) -> np.ndarray:
+    """`image.decode()`, with the kernels where they are faster and Numba is loaded already."""
+    is_large_jpeg = type(image.file) is Jpeg and image.nbytes >= _FEWEST_KERNEL_BYTES
+    if type(image) is Encoded and is_large_jpeg and "numba" in sys.modules:
+        pixels = decode_jpeg(image)
+        if pixels is not None:
+            return pixels
+    return image.decode()
+
+
+def decode_jpeg(
+    jpeg: Encoded,
+    region: Any = EVERYTHING,
+    index: SeekIndex = NO_INDEX,
+    memory: np.ndarray | None = None,
+) -> np.ndarray | None:
+    """Decode at least `region` with the kernels. None for an unusual or damaged file."""
+    memory = np.empty(math.prod(jpeg.shape), np.uint8) if memory is None else memory
+    shapes, regions, starts = np.array([jpeg.shape]), np.array([region]), np.zeros(1, np.int64)
+    is_done = _decode_jpegs([jpeg], shapes, regions, starts, memory, index)[0]
+    return memory.reshape(jpeg.shape) if is_done else None
 
 
 def _decode_pngs(

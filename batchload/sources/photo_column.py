@@ -31,7 +31,6 @@ from batchload.steps.kernel_pass import run_program
 
 # Photos are decoded many at a time, but few enough that their crops stay in the processor's cache.
 _RUN_BYTES = 16 << 20
-_EVERYTHING = 0, 2**31 - 1, 0, 2**31 - 1
 
 _scratch = Scratch()
 
@@ -67,7 +66,7 @@ class Photos(Column):
         ]
         images = [it if type(it) is Encoded else None for it in held]
         addresses = np.array([0 if image else it.ctypes.data for image, it in zip(images, held)])
-        index = SeekIndex(0, 0) if reader.seek_index is None else reader.seek_index
+        index = batch_decoding.NO_INDEX if reader.seek_index is None else reader.seek_index
         decoder = Decoder(index, reader.cache, _raise)
         shapes = np.array([it.shape for it in held], np.int32)
         return cls(images, decoder, shapes, addresses.astype(np.int64), held)
@@ -96,7 +95,7 @@ class Photos(Column):
                 continue
             if cache is not None and cache.has_room(math.prod(image.shape)):
                 with contextlib.suppress(OSError):  # it is raised again in the sample's turn
-                    cache.keep(image.key, image.decode())
+                    cache.keep(image.key, batch_decoding.decode_one(image))
             pixels = cache and cache.get(image.key)
             sources.append(image if pixels is None else pixels)
         return Items(sources, self.library)
@@ -138,7 +137,7 @@ class Photos(Column):
         is_kept = np.zeros(len(images), bool)
         if cache is not None:
             is_kept[:] = cache.has_room(shapes.prod(axis=1, dtype=np.int64))
-            regions = np.where(is_kept[:, None], _EVERYTHING, regions)
+            regions = np.where(is_kept[:, None], batch_decoding.EVERYTHING, regions)
         is_done = batch_decoding.decode(images, shapes, regions, starts, memory, seek_index)
         for row in np.flatnonzero(is_kept | ~is_done).tolist():
             if (image := images[row]) is None:

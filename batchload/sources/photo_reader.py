@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 from isal import isal_zlib
 
+from batchload.formats.batch_decoding import decode_one
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.sources.shared_cache import KEY_BYTES, SharedCache
 from batchload.steps.base import ExplainRow
@@ -103,7 +104,7 @@ class PhotoReader:
         total = total or checksum(image.data)
         if self.is_sound(total):
             return image
-        pixels = image.decode()
+        pixels = decode_one(image)
         self.note_sound(total)
         if cache := self._cache_for(image):
             cache.keep(image.key, pixels)

@@ -12,6 +12,7 @@ import numpy as np
 from batchload.bridge import arrays, operators
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.capture.deferred.session import suspended
+from batchload.formats.batch_decoding import decode_one
 from batchload.graph import operations as op
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
@@ -20,7 +21,7 @@ from batchload.steps.columns import Items
 
 def evaluate(expr: Expr) -> np.ndarray:
     """The values, for reading only: they may be the source, or a view of it."""
-    values = expr.source if type(expr.source) is np.ndarray else expr.source.decode()
+    values = expr.source if type(expr.source) is np.ndarray else decode_one(expr.source)
     if expr.operations:
         with np.errstate(all="ignore"):
             for operation in expr.operations:

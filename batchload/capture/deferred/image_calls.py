@@ -16,7 +16,7 @@ from batchload.capture.rules.calls import Change
 from batchload.capture.rules.table import RULES
 from batchload.common.scratch import Scratch
 from batchload.common.shapes import Pixels
-from batchload.formats.batch_decoding import inside
+from batchload.formats.batch_decoding import NO_INDEX, decode_jpeg, decode_one
 from batchload.formats.decoding import Encoded
 from batchload.formats.seeking import SeekIndex
 from batchload.fusion.chain import UINT8, Chain
@@ -26,8 +26,6 @@ from batchload.graph.operations import Crop
 from batchload.graph.types import ArrayType
 
 _ZERO = np.zeros(1, np.int64)
-_EVERYTHING = 0, 2**31, 0, 2**31
-_NO_INDEX = SeekIndex(0, 0)  # for workers
 
 _scratch = Scratch()
 
@@ -48,34 +46,21 @@ def blank_result(name: str, function: Any, image: Any, core: Any) -> Any:
 
 def computed(expr: Expr, index: SeekIndex | None) -> np.ndarray:
     """Only what the last crop shows is decoded and resampled."""
-    source, index = expr.source, _NO_INDEX if index is None else index
+    source, index = expr.source, NO_INDEX if index is None else index
     if not expr.operations and type(source) is Encoded:
-        return source.decode() if (pixels := whole(source)) is None else pixels
+        return decode_one(source)
     if type(source) is np.ndarray and set(map(type, expr.operations)) == {Crop}:
         return evaluate(expr).copy()
     program = add_to(Chain(source.shape, UINT8), expr.operations).finish()
     assert program.shape == expr.type.shape  # kernels trust their arguments
     if type(source) is not np.ndarray:
         (memory,) = _scratch.arrays(math.prod(source.shape))
-        pixels = _decoded(source, program.region_read, index, memory)
+        pixels = decode_jpeg(source, program.region_read, index, memory)
         source = source.decode() if pixels is None else pixels
     source, values = np.ascontiguousarray(source), np.empty(expr.type.shape, UINT8)
     given = Pixels(source.ctypes.data, 0, _ZERO, source.shape, UINT8, source)
     program.run(given, values.ctypes.data)
     return values
-
-
-def whole(jpeg: Encoded) -> np.ndarray | None:
-    """Decode all of a JPEG with the kernels. None for an unusual or damaged file."""
-    return _decoded(jpeg, _EVERYTHING, _NO_INDEX, np.empty(math.prod(jpeg.shape), UINT8))
-
-
-def _decoded(jpeg: Encoded, region: Any, index: SeekIndex, memory: np.ndarray) -> np.ndarray | None:
-    """Decode at least `region` into `memory`. None for an unusual or damaged file."""
-    shapes = np.array([jpeg.shape])
-    regions = inside(np.array([region]), shapes)
-    is_done = index.decode([jpeg.data], [jpeg.key], shapes, regions, _ZERO, memory)[0]
-    return memory.reshape(jpeg.shape) if is_done else None
 
 
 @functools.lru_cache(maxsize=64)

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from batchload.bridge import patches
+from batchload.formats.batch_decoding import decode_jpeg
 from batchload.formats.decoding import Decoding, Encoded
 from batchload.formats.png import Png
 from batchload.sources.photo_reader import PhotoReader, checksum, key_for
@@ -105,12 +106,10 @@ def _jpeg(image: Any, data: bytes, key: bytes = b"") -> Encoded:
 
 def _decoded(image: Any, data: bytes) -> np.ndarray | None:
     """The pixels from our own decoders, or None if the file has any flaw."""
-    from batchload.capture.deferred.image_calls import whole  # here, since it loads Numba
-
     pixels = None
     with contextlib.suppress(OSError, ValueError):
         if _is_plain_jpeg(image):
-            pixels = whole(_jpeg(image, data))
+            pixels = decode_jpeg(_jpeg(image, data))
         elif image.format == "PNG":
             pixels = Png(data).stored_bands()
     shape = image.height, image.width, len(image.getbands())
