@@ -8,8 +8,9 @@ from types import SimpleNamespace
 from typing import Any, Callable, NamedTuple
 
 import mxnet as mx
+import numpy as np
 
-from batchload.bridge import operators, patches
+from batchload.bridge import arrays, operators, patches
 
 NDArray = mx.nd.NDArray
 NumpyNDArray = mx.np.ndarray  # its subclass for NumPy mode
@@ -56,6 +57,30 @@ def intercept(scope: patches.Scope, hooks: Hooks, makes_blocks: bool) -> None:
     if makes_blocks:  # only then, since patching a base class updates every subclass, which is slow
         for cls in (mx.gluon.Block, mx.gluon.HybridBlock):
             scope.replace(cls, "__setattr__", _assign)
+
+
+def speed_up_array(scope: patches.Scope) -> None:
+    """Make `nd.array` fill its result itself, which is much faster than asking MXNet's engine."""
+    scope.replace(mx.nd.utils, "_array", _fill_directly)
+    scope.replace(mx.nd.utils, "spsp", _scipy)
+
+
+def _fill_directly(original: Callable[..., Any]) -> Callable[..., Any]:
+    def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> Any:
+        wanted = np.float32 if dtype is None else dtype
+        if type(source_array) in (list, tuple):
+            try:
+                source_array = np.array(source_array, wanted)
+            except Exception as error:  # as MXNet words it
+                raise TypeError("source_array must be array like object") from error
+        is_plain = type(source_array) is np.ndarray and source_array.dtype.kind in "buif"
+        is_plain = is_plain and source_array.ndim and source_array.size and is_cpu(ctx)
+        if is_plain and np.dtype(wanted).kind != "b" and arrays.supports(np.dtype(wanted)):
+            values = source_array.astype(wanted, copy=False)
+            return arrays.copy_in(values, arrays.ArrayLibrary.LEGACY)
+        return original(source_array, ctx, dtype)
+
+    return array
 
 
 def _verify(original: Callable[..., None]) -> Callable[..., None]:

@@ -84,7 +84,7 @@ class Scope:
             self._siblings.remove(self)
 
 
-def closing_scopes(function: Callable[..., None], *args: Any) -> None:
+def closing_scopes(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function`, and close every `Scope` that it opened, even after Ctrl-C.
 
     An interrupt may cut the closing itself short, so that is done twice.
@@ -93,7 +93,7 @@ def closing_scopes(function: Callable[..., None], *args: Any) -> None:
     outer = len(scopes)
     try:
         try:
-            function(*args)
+            return function(*args)
         finally:
             while len(scopes) > outer:
                 scopes[-1].close()
@@ -116,14 +116,14 @@ def _attribute(owner: Any, name: str) -> _Attribute:
 class _Attribute:
     def __init__(self, owner: Any, name: str) -> None:
         self.original: Any = None
-        self._owner, self._name = owner, name
+        self._owner, self._name, self._vars = owner, name, vars(owner)
         self._wraps: dict[object, Wrap] = {}  # by who holds them
         self._stored: Any = _ABSENT  # in the owner's own dict, before us
         # What we put there last, and before that: an interrupt may leave either in place.
         self._latest = self._previous = _NOTHING
 
     def is_ours(self) -> bool:
-        stored = vars(self._owner).get(self._name, _ABSENT)
+        stored = self._vars.get(self._name, _ABSENT)
         return stored is self._latest or stored is self._previous
 
     def set(self, holder: object, wrap: Wrap | None) -> None:
@@ -131,20 +131,22 @@ class _Attribute:
         owner, name = self._owner, self._name
         with _lock.current:
             if self.is_ours():
-                self._previous = vars(owner)[name]
+                self._previous = self._vars[name]
             else:  # what someone else has put there stays, under ours
                 self.original = getattr(owner, name, None)
-                self._stored = vars(owner).get(name, _ABSENT)
+                self._stored = self._vars.get(name, _ABSENT)
             if wrap is None:
                 self._wraps.pop(holder, None)
             else:
                 self._wraps[holder] = wrap
-            value = self.original if self._wraps else self._stored
-            for each in dict.fromkeys(self._wraps.values()):
-                value = self._latest = each(value)
+            value = self._stored
+            if self._wraps:
+                value = self.original
+                for each in dict.fromkeys(self._wraps.values()):
+                    value = self._latest = each(value)
             if value is not _ABSENT:
                 setattr(owner, name, value)
-            elif name in vars(owner):
+            elif name in self._vars:
                 delattr(owner, name)
             self._previous = _NOTHING
             if not self._wraps:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Callable, Hashable, Iterable, Mapping
 
+from batchload.bridge import patches
 from batchload.common.errors import RowProblem
 from batchload.common.naming import name_of
 from batchload.common.stored import stored
@@ -61,7 +63,7 @@ class BatchifyStep(Step):
         if batch.is_borrowed and self.runs is Runs.IN_WORKER:
             batch.data = trees.map_columns(trees.opened(batch.data), _own)
         if self._is_plain:
-            result = call_on_batch(self.function, batch, batch.samples())
+            result = patches.closing_scopes(self._call_as_written, batch)
         else:
             result = self._join_good_samples(batch)
             if not len(batch):
@@ -76,6 +78,13 @@ class BatchifyStep(Step):
         if self.runs is Runs.ANYWHERE:
             return [ExplainRow(self.label, "batched", "writes each sample once, into the result")]
         return [per_sample_line(self.function, _ONE_BY_ONE)]
+
+    def _call_as_written(self, batch: Batch) -> Any:
+        if "mxnet" in sys.modules:  # a worker loads it only if the user's code has
+            from batchload.bridge import interception
+
+            interception.speed_up_array(patches.Scope())
+        return call_on_batch(self.function, batch, batch.samples())
 
     def _join_good_samples(self, batch: Batch) -> Any:
         count = len(batch)
