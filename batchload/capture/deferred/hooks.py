@@ -97,6 +97,7 @@ def _array(original: Callable[..., Any]) -> Callable[..., Any]:
     return array
 
 
+@functools.lru_cache(maxsize=4)
 def _numpy_array(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:

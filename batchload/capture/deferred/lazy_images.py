@@ -56,6 +56,7 @@ class _BatchImages:
 
     def __init__(self, session: Session, has_kernels: bool) -> None:
         self.reader, self.lock, self.has_kernels = session.reader, session.lock, has_kernels
+        self.session = session
         self._images: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._new_bytes = 0  # of the sources that were made since memory was last freed
 
@@ -193,6 +194,7 @@ def _tobytes(original: Callable[..., bytes]) -> Callable[..., bytes]:
 
     def tobytes(self: Any, *args: Any, **kwargs: Any) -> bytes:
         if batch := _current.batch:
+            batch.session.uses_pillow = True
             if batch.reader.shared or _is_large(self):
                 batch.open(self)
             if not (args or kwargs) and (pending := _pending_of(self)):
@@ -227,6 +229,7 @@ def _recording(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         batch, result = _current.batch, None
         if batch and args and type(args[0]) in _CLASSES:
+            batch.session.uses_pillow = True
             result = batch.record(name, original, args[0], args[1:], kwargs)
         return original(*args, **kwargs) if result is None else result
 

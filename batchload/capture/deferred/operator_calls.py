@@ -15,14 +15,13 @@ from batchload.bridge import arrays, interception, operators
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.bridge.interception import ARRAY_CLASSES
 from batchload.capture.deferred import lazy
-from batchload.capture.deferred.evaluate import evaluate
+from batchload.capture.deferred.evaluate import EVALUATORS
 from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules import images, probing
 from batchload.capture.rules.calls import Call, Change, Effect, NoRule, Rule
 from batchload.capture.rules.layout import require
 from batchload.capture.rules.table import RULES
 from batchload.graph import operations as op
-from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
 
 # Copying a larger array to start an expression would cost more than it can save.
@@ -30,6 +29,7 @@ _LARGEST_CONVERTED, _LARGEST_COPIED, _LARGEST_SHRUNK = 4 << 20, 1 << 20, 1 << 16
 _SMALLEST_PROBED = 64  # elements; a smaller array is usually read right after the call
 
 RULES_BY_HANDLE = operators.by_handle(RULES)
+_CROPS = frozenset(map(operators.handle_of, ("slice", "slice_axis", "_image_crop")))
 _NAMES = operators.by_handle({name: name for name in RULES})
 
 
@@ -45,43 +45,52 @@ def record(session: Session, operator: int, inputs: Any, keys: Any, values: Any,
     """Append an operator to its first input's expression. A second input has to be small."""
     if len(inputs) not in (1, 2):
         raise NoRule
-    handle, cls = lazy.handle_of(inputs[0]), type(inputs[0])
-    given = _real_type(inputs[0], out) if handle is None else handle.expr.type
+    if (handle := lazy.handle_of(inputs[0])) is None:
+        require(out is None and type(inputs[0]) in ARRAY_CLASSES)
+        return _record_on_real(session, operator, inputs, keys, values)
+    given = handle.expr.type
+    change = _change(session, operator, given, inputs, keys, values)
+    if out is None:
+        return lazy.new(session, lazy.expr_after(handle, change), type(inputs[0]))
+    is_alike = change.type.shape == given.shape and change.type.dtype == given.dtype
+    require(is_alike and lazy.write(handle, lazy.expr_after(handle, change)))
+    return out
+
+
+def _record_on_real(session: Session, operator: int, inputs: Any, keys: Any, values: Any) -> Any:
+    """Start an expression from a copy of an image, or of a crop, if that is small enough."""
+    array, shape = inputs[0], inputs[0].shape
+    require(len(shape) == 3 and (dtype := np.dtype(array.dtype)) in images.DTYPES)
+    size = math.prod(shape)
+    # Checked first, since a random operator must not draw and then go to MXNet.
+    require(size and (size * dtype.itemsize <= _LARGEST_COPIED or operator in _CROPS))
+    require(is_on_cpu(array))
+    given = ArrayType(ArrayLibrary.LEGACY, shape, dtype)
+    change = _change(session, operator, given, inputs, keys, values)
+    needed, is_crop = math.prod(change.type.shape), list(map(type, change.operations)) == [op.Crop]
+    require((needed if is_crop else size) * dtype.itemsize <= _LARGEST_COPIED)
+    require(is_crop or size * dtype.itemsize <= _LARGEST_SHRUNK or 2 * needed > size)
+    source = arrays.view_at(array, arrays.ready_address(array), shape, dtype)
+    if is_crop:
+        crop = EVALUATORS[op.Crop](change.operations[0], source)
+        return lazy.start(session, crop.copy(), type(array))
+    return _started(session, source.copy(), change, type(array))
+
+
+def _change(
+    session: Session, operator: int, given: ArrayType, inputs: Any, keys: Any, values: Any
+) -> Change:
     operand = _small_operand(session, inputs[1]) if len(inputs) == 2 else None
     try:
         change = _by_hand(operator, given, operand, keys, *values)
     except TypeError:  # a list among the values
         values = list(map(str, values))
         change = _by_hand(operator, given, operand, keys, *values)
-    if handle is None and change and list(map(type, change.operations)) == [op.Crop]:
-        crop = evaluate(Expr(arrays.view(inputs[0]), change.operations))
-        require(crop.nbytes <= _LARGEST_COPIED)
-        return lazy.start(session, crop.copy(), cls)
-    if handle is None:  # now, since a random operator must not draw and then go to MXNet
-        require(math.prod(given.shape) * given.dtype.itemsize <= _LARGEST_COPIED)
-    if change is None:
-        change = _drawn_or_probed(operator, given, operand, keys, values)
-    if handle is None:
-        size, needed = math.prod(given.shape), math.prod(change.type.shape)
-        require(size * given.dtype.itemsize <= _LARGEST_SHRUNK or 2 * needed > size)
-        return _started(session, arrays.view(inputs[0]).copy(), change, cls)
-    if out is None:
-        return lazy.new(session, lazy.expr_after(handle, change), cls)
-    is_alike = change.type.shape == given.shape and change.type.dtype == given.dtype
-    require(is_alike and lazy.write(handle, lazy.expr_after(handle, change)))
-    return out
+    return change or _drawn_or_probed(operator, given, operand, keys, values)
 
 
 def is_on_cpu(array: Any) -> bool:
     return interception.is_cpu(interception.context_of(array))
-
-
-def _real_type(array: Any, out: Any) -> ArrayType:
-    """The type of a real array, if it is an image that could start an expression."""
-    require(out is None and type(array) in ARRAY_CLASSES and len(shape := array.shape) == 3)
-    dtype = np.dtype(array.dtype)
-    require(math.prod(shape) > 0 and dtype in images.DTYPES and is_on_cpu(array))
-    return ArrayType(ArrayLibrary.LEGACY, shape, dtype)
 
 
 def _started(session: Session, source: np.ndarray, change: Change, cls: type) -> Any:
@@ -109,7 +118,8 @@ def _drawn_or_probed(
     return change
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+# Small, since random crops fill it, and that many objects would set off a full garbage collection.
+@functools.lru_cache(maxsize=512, typed=True)
 def _by_hand(operator: int, given: ArrayType, operand: Any, keys: Any, *values: Any) -> Any:
     with contextlib.suppress(NoRule):
         require(RULES_BY_HANDLE[operator].effect is not Effect.RANDOM)

@@ -29,6 +29,7 @@ class Session:
         self.probes_left = _MOST_PROBES
         self.constants: dict[int, Any] = {}  # views of small real arrays, by the id of the array
         self.stock_blocks: dict[int, Any] = {}  # by id: those whose Python can run for their graph
+        self.uses_pillow = False
         self.looks_up_lines = looks_up_lines  # which is slow
         self.deferred_lines: set[CodeLine] = set()
         self.forcing_lines: dict[CodeLine, str] = {}  # with the function that needed the values

@@ -22,6 +22,9 @@ from batchload.steps.columns import Column, Items
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
 
 _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
+# Patching Pillow costs as much as a small batch. Code that has stopped calling it gets the patches
+# only now and then, which shows whether it has begun again.
+_BATCHES_WITHOUT_PILLOW, _BATCHES_BETWEEN_LOOKS = 8, 64
 _LARGEST_WAITING, _MOST_WAITING = 2 << 20, 32 << 20  # bytes of one sample, and of all
 
 
@@ -78,7 +81,7 @@ class DeferredStep(SampleStep):
         self._compute_in_parts: Compute | None = compute if compute.tail else None
         self._transform_calls: dict[int, Any] = {}  # by stream
         self._has_recognised = any(call.is_recognised for call in calls)
-        self._batches = 0
+        self._batches = self._latest_with_pillow = 0
         self._makes_blocks = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,7 +100,13 @@ class DeferredStep(SampleStep):
         seconds = [0.0] * len(self.calls)
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
         self._batches += 1
-        lazy_images.begin(session)
+        since = self._batches - self._latest_with_pillow
+        if (
+            self._reader.shared
+            or since <= _BATCHES_WITHOUT_PILLOW
+            or not since % _BATCHES_BETWEEN_LOOKS
+        ):
+            lazy_images.begin(session)
         if "mxnet" in sys.modules and operators.go_through_ctypes():
             # Only here, since a worker loads MXNet only if the user's code has.
             from batchload.bridge import interception
@@ -109,6 +118,8 @@ class DeferredStep(SampleStep):
             self._makes_blocks = interception.blocks_named() > blocks
         else:
             is_finished = self._run_in_parts(batch, Fields(), seconds)
+        if session.uses_pillow:
+            self._latest_with_pillow = self._batches
         stats = DeferStats(session.deferred_lines, session.forcing_lines)
         batch.data = DeferredBatch(batch.data, seconds, stats if session.looks_up_lines else None)
         batch.data.is_finished = is_finished

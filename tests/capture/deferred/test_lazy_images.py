@@ -318,3 +318,15 @@ def test_workers(options):
     with DataLoader(gluon.data.SimpleDataset(range(8)).transform(sample), 2, **options) as loader:
         batches = np.concatenate([batch.asnumpy() for batch in loader])
     assert np.array_equal(batches, list(map(sample, range(8))))
+
+
+def test_code_that_begins_to_call_pillow_late_gets_lazy_images_again():
+    seen = []
+
+    def function(index):
+        if index >= 20:
+            seen.append(is_lazy(opened().crop((0, 0, 9, 9))))
+        return index + random.random()
+
+    list(DataLoader(gluon.data.SimpleDataset(range(90)).transform(function), 1))
+    assert not seen[0] and all(seen[-20:])
