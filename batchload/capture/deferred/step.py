@@ -101,11 +101,8 @@ class DeferredStep(SampleStep):
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
         self._batches += 1
         since = self._batches - self._latest_with_pillow
-        if (
-            self._reader.shared
-            or since <= _BATCHES_WITHOUT_PILLOW
-            or not since % _BATCHES_BETWEEN_LOOKS
-        ):
+        expects_pillow = since <= _BATCHES_WITHOUT_PILLOW or since % _BATCHES_BETWEEN_LOOKS == 0
+        if expects_pillow or self._reader.shared:
             lazy_images.begin(session)
         if "mxnet" in sys.modules and operators.go_through_ctypes():
             # Only here, since a worker loads MXNet only if the user's code has.
