@@ -11,16 +11,17 @@ import threading
 import time
 import traceback
 import weakref
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterator
 
 from batchload.bridge import patches
 from batchload.execution import fork_gate
+from batchload.execution.parking import BorrowedThread
 from batchload.kernels.compiling import seconds_compiling
 
 CLOSE_TIMEOUT = 2.0
 
 _all_jobs: weakref.WeakSet[EpochJobs] = weakref.WeakSet()
-_all_threads: weakref.WeakKeyDictionary[threading.Thread, Callable[[], None]]
+_all_threads: weakref.WeakKeyDictionary[BorrowedThread, Callable[[], None]]
 _all_threads = weakref.WeakKeyDictionary()  # each with what stops it
 _current = threading.local()
 
@@ -101,11 +102,7 @@ def in_job_order() -> Iterator[None]:
 
 
 class Threads:
-    """Threads that serve every epoch, since MXNet leaks 5 MB for each thread that calls it.
-
-    They end when they are stopped or dropped. They are daemons, since one that is stuck in the
-    user's code must not keep Python from exiting.
-    """
+    """Threads that serve every epoch of a loader. They are parked when stopped or dropped."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -113,17 +110,14 @@ class Threads:
         self._is_stopped = threading.Event()
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.stop = functools.partial(_stop, self._calls, count, self._is_stopped)
-        self._threads = [
-            threading.Thread(
-                target=_serve, args=(self._calls,), name=f"batchload thread {number}", daemon=True
-            )
-            for number in range(count)
-        ]
+        self._threads: list[BorrowedThread] = []
         weakref.finalize(self, self.stop).atexit = False
         try:
-            for thread in self._threads:
+            for number in range(count):
+                serve = functools.partial(_serve, self._calls)
+                thread = BorrowedThread(serve, f"batchload thread {number}")
+                self._threads.append(thread)
                 _all_threads[thread] = self.stop
-                thread.start()
         except BaseException:  # such as Ctrl-C
             self.stop()
             raise
@@ -136,7 +130,8 @@ class Threads:
         self._calls.put(call)
 
     def join(self, deadline: float) -> None:
-        _join(self._threads, deadline)
+        for thread in self._threads:
+            thread.join(deadline)
 
 
 class EpochJobs:
@@ -207,12 +202,6 @@ def _stop(calls: queue.SimpleQueue[Any], count: int, is_stopped: threading.Event
         calls.put(None)
 
 
-def _join(threads: Iterable[threading.Thread], deadline: float) -> None:
-    for thread in threads:
-        if thread.is_alive() and thread is not threading.current_thread():
-            thread.join(max(deadline - time.monotonic(), 0))
-
-
 def _finish() -> None:
     # A thread that is inside MXNet or a kernel while Python shuts down can crash the exit.
     for jobs in list(_all_jobs):
@@ -220,7 +209,9 @@ def _finish() -> None:
     threads = dict(_all_threads)
     for stop in threads.values():
         stop()
-    _join(threads, time.monotonic() + CLOSE_TIMEOUT)
+    deadline = time.monotonic() + CLOSE_TIMEOUT
+    for thread in threads:
+        thread.join(deadline)
 
 
 patches.at_exit(_finish)

@@ -304,7 +304,11 @@ class DataLoader(gluon_data.stock_loader()):  # type: ignore[misc]
         return LoaderIter(self, Batching.of(self._batches_to_load()), data_name, label_name)
 
     def close(self) -> None:
-        """End the threads and processes. The loader starts new ones if it is used again."""
+        """Stop all work, and end the processes. The loader starts new ones if it is used again.
+
+        Its threads drop all that they hold and wait for the next loader, because MXNet leaks 5 MB
+        for each new thread.
+        """
         executor, self.__executor = self.__executor, None
         epochs = list(self.__epochs)
         for epoch in epochs:  # first, so that a waiting loop does not blame the workers' end

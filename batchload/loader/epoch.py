@@ -68,7 +68,7 @@ class Epoch:
         self._feed.stop()
 
     def close(self) -> None:
-        """Stop, and give the threads a moment to end."""
+        """Stop, and give the threads a moment to finish their jobs."""
         self._feed.stop()
         self._feed.join()
 

@@ -4,12 +4,15 @@ import time
 import pytest
 
 from batchload import DataLoader
+from batchload.execution import parking
 from tests.execution import light
 from tests.execution.support import eventually, numbers
 
 
 def our_threads():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("batchload")}
+    return {
+        thread for thread in threading.enumerate() if thread.name.startswith("batchload thread")
+    }
 
 
 @pytest.mark.parametrize("options", [{"thread_pool": True}, {}])
@@ -27,7 +30,7 @@ def test_closing_ends_a_wait_for_a_batch(load, options):
 
 @pytest.mark.parametrize("options", [{"thread_pool": True}, {}])
 @pytest.mark.parametrize("at", [1, 2])
-def test_ctrl_c_while_threads_start_leaves_none(monkeypatch, offspring, options, at):
+def test_ctrl_c_while_threads_start_leaves_none_at_work(monkeypatch, offspring, options, at):
     start, started, before, loaders = threading.Thread.start, [], our_threads(), []
 
     def interrupted(thread):
@@ -36,6 +39,7 @@ def test_ctrl_c_while_threads_start_leaves_none(monkeypatch, offspring, options,
         if len(started) == at and thread.name.startswith("batchload"):
             raise KeyboardInterrupt
 
+    monkeypatch.setattr(parking, "_parked", [])
     monkeypatch.setattr(threading.Thread, "start", interrupted)
     with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps the traceback
         loaders.append(DataLoader(numbers(light.noisy), 4, num_workers=2, **options))

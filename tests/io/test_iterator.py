@@ -20,6 +20,7 @@ from batchload.io import ImageRecordIter
 from batchload.io.options import Options
 from batchload.io.records import IteratorDataset
 from batchload.loader import script
+from tests.execution.support import eventually
 from tests.io.support import both, encoded, images, labels, noise, write
 from tests.profiling.test_run import run
 
@@ -174,15 +175,19 @@ def test_mxnets_wrappers_take_it(small):
     assert labels(ours) == labels(stock)
 
 
-def test_its_threads_end_with_it(small):
-    before = set(threading.enumerate())
-    iterator = ImageRecordIter(**small)
-    started = set(threading.enumerate()) - before
-    del iterator
-    gc.collect()
-    for thread in started:
-        thread.join(10)
-    assert started and not any(thread.is_alive() for thread in started)
+def test_its_threads_are_parked_with_it_and_serve_the_next(small):
+    def at_work():
+        return {it for it in threading.enumerate() if it.name.startswith("batchload thread")}
+
+    before, used = at_work(), set()
+    for _ in range(5):
+        iterator = ImageRecordIter(**small, preprocess_threads=1)
+        eventually(lambda: at_work() - before)
+        used |= at_work() - before
+        del iterator
+        gc.collect()
+        eventually(lambda: at_work() <= before)
+    assert len(used) == 1
 
 
 def test_it_has_every_option_of_mxnets_with_its_default():

@@ -121,7 +121,7 @@ def test_iterators_are_independent_and_outlive_the_loader(options):
 
 
 @pytest.mark.parametrize("auto_reload", [False, True])
-def test_dropping_the_loader_ends_its_threads_without_a_collection(auto_reload):
+def test_dropping_the_loader_parks_its_threads_without_a_collection(auto_reload):
     before = loader_threads()
     gc.disable()
     try:
@@ -129,7 +129,7 @@ def test_dropping_the_loader_ends_its_threads_without_a_collection(auto_reload):
         batches = iter(loader)
         if not auto_reload:
             next(batches)
-        assert loader_threads() - before
+        assert eventually(lambda: loader_threads() - before)
         reference = weakref.ref(loader)
         del loader, batches
         assert reference() is None
