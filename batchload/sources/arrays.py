@@ -68,7 +68,11 @@ class Field:
         """A checksum of all values. The user's own objects count only by their identity."""
         if isinstance(self.held, np.ndarray) and self.held.dtype != object:
             return _checksum_of(self.held)
-        return hash(tuple(map(_checksum_of, _leaves(list(self.values)))))
+        leaves = list(_leaves(list(self.values)))
+        # A list that oversamples holds the same array many times.
+        distinct = dict(zip(map(id, leaves), leaves))
+        sums = dict(zip(distinct, map(_checksum_of, distinct.values())))
+        return hash(tuple(map(sums.__getitem__, map(id, leaves))))
 
     def _first_leaves(self) -> Iterable[Any]:
         return _leaves(self.values[0]) if len(self) else ()

@@ -62,6 +62,13 @@ class Step:
         """The user's per-sample code that this step runs for a batch that it cannot handle."""
         return ()
 
+    def tail_stages(self) -> tuple[Any, ...]:
+        """The transforms of the next step, if this one may run them itself on large samples."""
+        return ()
+
+    def forget_tail(self) -> None:
+        """Leave those to the next step from now on, since a worker's copy of them is outdated."""
+
     def for_caller(self) -> Step | None:
         """This step for the calling thread, if it leaves its heavy work to the steps after it."""
         return None

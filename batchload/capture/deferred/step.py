@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import sys
-from typing import Any, Sequence
+from typing import Any, Iterable, Sequence
 
-from batchload.bridge import operators, patches
+import numpy as np
+
+from batchload.bridge import arrays, operators, patches
 from batchload.capture.deferred import lazy_images
 from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
 from batchload.capture.deferred.evaluate import evaluate
 from batchload.capture.deferred.report import DeferStats
 from batchload.capture.deferred.session import Session, suspended
+from batchload.graph.expr import exprs_in
 from batchload.sampling.task import Task
 from batchload.sources.getitems import GetItemsStep
 from batchload.sources.photo_reader import PhotoReader
@@ -19,6 +24,7 @@ from batchload.steps import samples, trees
 from batchload.steps.base import ExplainRow, Runs, Step, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
+from batchload.steps.graph_step import GraphStep
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
 
 _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
@@ -26,6 +32,7 @@ _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three
 # only now and then, which shows whether it has begun again.
 _BATCHES_WITHOUT_PILLOW, _BATCHES_BETWEEN_LOOKS = 8, 64
 _LARGEST_WAITING, _MOST_WAITING = 2 << 20, 32 << 20  # bytes of one sample, and of all
+_LARGEST_SENT, _WORTH_SHRINKING = 256 << 10, 4  # bytes of one sample, and times its result
 
 
 class Compute(Step):
@@ -33,7 +40,7 @@ class Compute(Step):
 
     signature = ()
 
-    def __init__(self, reader: PhotoReader, tail: Step | None) -> None:
+    def __init__(self, reader: PhotoReader, tail: GraphStep | None) -> None:
         self.reader, self.tail = reader, tail
         self.kernels_follow = tail is not None  # which decode only the part that they need
         self.label = tail.label if tail else "deferred calls"
@@ -83,6 +90,7 @@ class DeferredStep(SampleStep):
         self._has_recognised = any(call.is_recognised for call in calls)
         self._batches = self._latest_with_pillow = 0
         self._makes_blocks = False
+        self._tail_shrinks: bool | None = None  # a worker's first large sample decides
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker does not get the tail, which would load Numba and MXNet."""
@@ -90,6 +98,13 @@ class DeferredStep(SampleStep):
 
     def run(self, batch: Batch) -> None:
         patches.closing_scopes(self._record, batch)
+
+    def tail_stages(self) -> tuple[Any, ...]:
+        tail = self._compute_in_parts and self._compute_in_parts.tail
+        return tuple(tail.stages) if tail else ()
+
+    def forget_tail(self) -> None:
+        self._compute_in_parts = None
 
     def for_caller(self) -> Step | None:
         from batchload.capture.deferred.in_caller import InCaller  # here, since it loads MXNet
@@ -125,10 +140,12 @@ class DeferredStep(SampleStep):
         """Run the calls on every sample, and return whether the tail has run too.
 
         To bound memory, large samples go through the tail, which may shrink them, a few at a time.
+        In a worker that also spares sending them.
         """
         waiting: list[Any] = []
         finished: list[Any] = []
         first = waiting_bytes = 0
+        may_shrink = not self._reader.is_in_loader and self._tail_shrinks is not False
         handout = samples.Handout(batch, self._reader.checked, fields.make_lazy)
         calls_for = functools.partial(self._calls_for, batch.task)
         try:
@@ -136,6 +153,7 @@ class DeferredStep(SampleStep):
                 size = sum(map(fields.size, trees.leaves(result))) if self._compute_in_parts else 0
                 waiting_bytes += size
                 is_due = size > _LARGEST_WAITING or waiting_bytes > _MOST_WAITING
+                is_due = is_due or (may_shrink and self._shrinks(batch.task, result, fields))
                 waiting.append(samples.copied(result) if self.snapshots and not is_due else result)
                 if is_due:
                     finished += self._finished(batch, first, waiting, fields)
@@ -151,6 +169,22 @@ class DeferredStep(SampleStep):
         batch.drop_failed()
         batch.data, batch.is_borrowed = Items(finished), False
         return True
+
+    def _shrinks(self, task: Task, result: Any, fields: Fields) -> bool:
+        """Whether the sample is large to send, and the tail makes it much smaller."""
+        tail = self._compute_in_parts and self._compute_in_parts.tail
+        if not tail or _bytes(_decoded_arrays(result, fields)) <= _LARGEST_SENT:
+            return False
+        if self._tail_shrinks is None:
+            self._tail_shrinks = False
+            # The graph tells without running, which would load kernels into every worker.
+            with suspended(), contextlib.suppress(Exception):  # the batch reports a bad sample
+                bound = tail.version_for(Batch(task.select([0]), Items([result]))).lowering.bound
+                if bound is not None:
+                    made = _bytes(it.type for it in exprs_in(bound.graph.outputs) if it.type)
+                    given = _bytes(bound.graph.inputs.values())
+                    self._tail_shrinks = bool(made * _WORTH_SHRINKING <= given)
+        return self._tail_shrinks
 
     def _finished(self, batch: Batch, first: int, results: list[Any], fields: Fields) -> list[Any]:
         part = Batch(batch.task.select(range(first, first + len(results))))
@@ -181,6 +215,18 @@ class DeferredStep(SampleStep):
 
             self._transform_calls[call.stream] = TransformCall(call.function, call.stream)
         return self._transform_calls[call.stream].apply(task, row, fields[0])
+
+
+def _decoded_arrays(sample: Any, fields: Fields) -> Iterable[Any]:
+    """Its arrays, without the lazy ones of files, of which the loader decodes only a part."""
+    for value in filter(arrays.library_of, trees.leaves(sample)):
+        expr = fields.expr_of(value) if fields.expr_of and arrays.is_mxnet(value) else None
+        if expr is None or type(expr.source) is np.ndarray:
+            yield expr.type if expr else value
+
+
+def _bytes(arrays_or_types: Iterable[Any]) -> int:
+    return sum(math.prod(it.shape) * np.dtype(it.dtype).itemsize for it in arrays_or_types)
 
 
 class DeferredReads(DeferredStep):

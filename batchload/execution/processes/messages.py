@@ -44,6 +44,7 @@ class Request(NamedTuple):
     skips: bool
     modes: tuple[bool, ...]
     timeout: float
+    has_new_tail: bool  # whether the transforms after the steps have changed since the fork
 
 
 class Reply(NamedTuple):

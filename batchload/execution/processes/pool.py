@@ -22,6 +22,7 @@ from batchload.execution.settings import Settings
 from batchload.sources.base import InnerIndices, Source
 from batchload.steps.base import Runs, Step
 from batchload.steps.batch import Batch, SampleError
+from batchload.steps.guards import Guards, watch
 
 _MOST_DEATHS = 3
 _MOST_MISSES = 8  # of workers that were dead before they saw the batch, beyond `num_workers`
@@ -59,6 +60,8 @@ class Pool:
     ) -> None:
         self._launcher = launcher = Launcher(steps, fallbacks, settings.start_method)
         self._numbers = {_signature(step): at for at, step in enumerate([*steps, *fallbacks])}
+        self._tails, self._tail_guards = [step.tail_stages() for step in steps], Guards()
+        watch(self._tails, self._tail_guards)
         self._count = len(steps)
         self._has_source = isinstance(steps[0], Source)
         self._timeout = settings.timeout
@@ -135,6 +138,11 @@ class Pool:
         is_missing = numbers[0] >= self._count and not self._launcher.has_fallbacks
         if is_missing or -1 in numbers or batch.avoids_workers:
             return None
+        has_same_tail = self._tail_guards.hold() and all(
+            step.tail_stages() == self._tails[number]
+            for step, number in zip(steps, numbers)
+            if number < self._count
+        )
         request = Request(
             numbers,
             batch.task,
@@ -143,6 +151,7 @@ class Pool:
             batch.failures is not None,
             tuple(Modes.current()),
             self._timeout,
+            has_new_tail=not has_same_tail,
         )
         try:
             return pickling.packed(request, by_value=not self._launcher.shares_history)

@@ -139,6 +139,8 @@ def _reply_to(request: Request, steps: Sequence[Step], is_spawned: bool) -> list
     batch = Batch(request.task, request.data, skips=request.skips)
     batch.origins = request.origins
     for step in steps:
+        if request.has_new_tail:
+            step.forget_tail()
         if len(batch):
             _run(step, batch)
     failures = {
