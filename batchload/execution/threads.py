@@ -19,10 +19,12 @@ from batchload.execution.parking import BorrowedThread
 from batchload.kernels.compiling import seconds_compiling
 
 CLOSE_TIMEOUT = 2.0
+_PARKING_TIMEOUT = 0.1
 
 _all_jobs: weakref.WeakSet[EpochJobs] = weakref.WeakSet()
 _all_threads: weakref.WeakKeyDictionary[BorrowedThread, Callable[[], None]]
 _all_threads = weakref.WeakKeyDictionary()  # each with what stops it
+_stopping: weakref.WeakSet[BorrowedThread] = weakref.WeakSet()  # not parked yet
 _current = threading.local()
 
 
@@ -109,9 +111,10 @@ class Threads:
         self._owner = os.getpid()
         self._is_stopped = threading.Event()
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self.stop = functools.partial(_stop, self._calls, count, self._is_stopped)
         self._threads: list[BorrowedThread] = []
+        self.stop = functools.partial(_stop, self._calls, count, self._threads, self._is_stopped)
         weakref.finalize(self, self.stop).atexit = False
+        _await_parking()
         try:
             for number in range(count):
                 serve = functools.partial(_serve, self._calls)
@@ -196,10 +199,24 @@ def _serve(calls: queue.SimpleQueue[Callable[[], None] | None]) -> None:
         del call  # or an idle thread would keep its last batch, and its loader's threads
 
 
-def _stop(calls: queue.SimpleQueue[Any], count: int, is_stopped: threading.Event) -> None:
+def _stop(
+    calls: queue.SimpleQueue[Any],
+    count: int,
+    threads: list[BorrowedThread],
+    is_stopped: threading.Event,
+) -> None:
     is_stopped.set()
+    _stopping.update(threads)
     for _ in range(count):
         calls.put(None)
+
+
+def _await_parking() -> None:
+    """The threads of a loader that was just dropped need a moment before they can be used again."""
+    deadline = time.monotonic() + _PARKING_TIMEOUT
+    with contextlib.suppress(KeyError):
+        while True:
+            _stopping.pop().join(deadline)
 
 
 def _finish() -> None:

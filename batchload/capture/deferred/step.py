@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import sys
-from typing import Any, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from batchload.steps import samples, trees
 from batchload.steps.base import ExplainRow, Runs, Step, run_step
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Items
-from batchload.steps.graph_step import GraphStep
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep
+
+if TYPE_CHECKING:
+    from batchload.steps.graph_step import GraphStep  # it loads Numba
 
 _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
 # Patching Pillow costs as much as a small batch. Code that has stopped calling it gets the patches
