@@ -221,6 +221,8 @@ def _checksum_of(leaf: Any) -> int:
         root = root.base
     if getattr(root, "mode", None) not in ("c", None):  # a file's changes reach the workers anyway
         return hash((id(leaf), values.shape))
+    if values.flags.c_contiguous and values.dtype.kind in "buif":  # which needs no copy
+        return hash((values.shape, values.dtype, isal_zlib.crc32(values.ravel().data)))
     flags: Any = ["external_loop", "buffered", "zerosize_ok", "refs_ok"]
     pieces: Any = np.nditer(values, flags, buffersize=_PIECE)
     total = 0
