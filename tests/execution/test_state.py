@@ -385,3 +385,51 @@ def test_settings_outlast_later_imports_and_one_that_cannot_be_made_is_an_error(
     values, error = run_python(tmp_path / "job.py").stdout.splitlines()
     assert values == "[2, 3, 8, 5, 1, -6, 4, 1]"
     assert error.startswith("the setting config.recipe cannot be made in a worker")
+
+
+UNNAMED = {
+    "reader.py": """
+import collections
+import numpy as np
+from mxnet import nd
+from PIL import ImageOps
+
+Size = collections.namedtuple("Size", "across down")
+OPTIONS = {"mean": nd.zeros(1), "kind": np.dtype("u1"), "extent": Size(0, 0)}
+
+def settings(mean, kind, extent):
+    return mean.asscalar(), kind.itemsize, extent.down, settings.factor
+
+settings.factor = 0
+
+class Reader:
+    depth, made = property(lambda self: 0), classmethod(lambda cls: 0)
+
+    def __len__(self):
+        return 1
+
+    def __call__(self):
+        return 0
+
+    def __getitem__(self, index):
+        return np.int32([*settings(**OPTIONS), self(), self.depth, self.made(), ImageOps.flip()])
+""",
+    "job.py": """
+import batchload
+from reader import OPTIONS, ImageOps, Reader, Size, nd, np, settings
+
+OPTIONS.update(mean=nd.ones(1), kind=np.dtype("u2"), extent=Size(0, 3))
+settings.factor, Reader.__call__ = 4, lambda self: 5
+Reader.depth, Reader.made = property(lambda self: 6), classmethod(lambda cls: 7)
+ImageOps.flip = lambda: 8
+options = {"num_workers": 1, "start_method": "spawn", "backend": "processes"}
+for batch in batchload.DataLoader(Reader(), 1, **options):
+    print(batch[0].asnumpy().tolist())
+""",
+}
+
+
+def test_settings_that_no_code_names_and_patched_functions_reach_spawned_workers(tmp_path):
+    for name, text in UNNAMED.items():
+        (tmp_path / name).write_text(text)
+    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4, 5, 6, 7, 8]"

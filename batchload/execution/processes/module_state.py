@@ -10,10 +10,12 @@ build anew, so there only what the user's source assigns counts.
 from __future__ import annotations
 
 import collections
+import datetime
 import dis
 import enum
 import functools
 import linecache
+import numbers
 import pathlib
 import pickle
 import re
@@ -23,15 +25,19 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
+from batchload.bridge import arrays
 from batchload.common.nesting import with_nested
 from batchload.execution.processes import pickling, reachable
 from batchload.execution.processes.reachable import is_own, namespace
 
 Dumps = Callable[[Any], "bytes | None"]  # None for what cannot be pickled, such as a lock
 
-_SCALARS = (type(None), int, float, str, bytes, range, np.generic, pathlib.PurePath, enum.Enum)
+_SCALARS = (
+    *(type(None), numbers.Number, str, bytes, range, slice, np.generic, np.dtype, enum.Enum),
+    *(pathlib.PurePath, re.Pattern, datetime.date, datetime.timedelta),
+)
 _NAMESPACES = ("module", "types.SimpleNamespace", "argparse.Namespace")
-_CODE = (types.ModuleType, property, classmethod, functools.cached_property)
+_DESCRIPTORS = {property: "fget", classmethod: "__func__", functools.cached_property: "func"}
 _KEYS = frozenset({str, int, bool, type(None)})
 _MOST_KEYS = 1000  # a larger dict is sent whole
 _DEEPEST = 8
@@ -102,7 +108,8 @@ class _StateCollector:
     def __init__(self, code: Sequence[Any], own_modules: list[Any], dumps: Dumps) -> None:
         self._dumps = dumps
         self._known: dict[tuple[int, bool], tuple[Any, State]] = {}  # the value keeps its id
-        functions = filter(_is_own_function, reachable.objects(code))
+        functions = list(filter(_is_own_function, reachable.objects(code)))
+        self._reached = set(map(id, functions))  # such as a `__getitem__`, which no code names
         self._codes = [code for it in functions for code in with_nested(it.__code__)]
         self._named = {name for it in self._codes for name in (*it.co_names, *it.co_consts)}
         files = [str(namespace(module).get("__file__")) for module in own_modules]
@@ -120,8 +127,9 @@ class _StateCollector:
         attributes, found = namespace(owner), {}
         for name in self._words.intersection(attributes):
             value = attributes[name]
-            if any((it, name) in self._assigned for it in titles) and _is_plain(value):
-                found[name] = self.of_own(value, depth=1)
+            is_assigned = any((it, name) in self._assigned for it in titles)
+            if is_assigned and (_is_plain(value) or _is_own_function(value)):
+                found[name] = self.of_own(value, callable(value), depth=1)
             elif depth < 2 and not issubclass(type(value), types.ModuleType):
                 inner = self.of_library(value, name, depth + 1)
                 found.update({name: inner} if inner.attributes else {})
@@ -129,7 +137,7 @@ class _StateCollector:
 
     def of_own(self, value: Any, is_named: bool = False, depth: int = 0) -> State:
         """What the workers' code does not name is sent only if it is plain: it may load MXNet."""
-        is_code = depth and issubclass(type(value), _CODE)
+        is_code = depth and _comes_with_import(value)
         if depth > _DEEPEST or is_code or (depth == 1 and not is_named and _is_data(value)):
             return State()
         key = id(value), is_named
@@ -145,8 +153,12 @@ class _StateCollector:
         return self._known[key][1]
 
     def _parts(self, parts: dict[Any, Any], is_table: bool, depth: int) -> dict[Any, State]:
-        """Code may look up any function in a table, by a key that it computes."""
-        named = {k for k, v in parts.items() if k in self._named or (is_table and _holds_code(v))}
+        """Code may take any function or array from a table without naming it, as `**` does."""
+        named = {
+            key
+            for key, part in parts.items()
+            if key in self._named or id(part) in self._reached or (is_table and _is_usable(part))
+        }
         states = {key: self.of_own(part, key in named, depth + 1) for key, part in parts.items()}
         lost = {key for key in named if states[key].kind and states[key].pickled is None}
         # A worker has to open its own connection, so it must not get the flag that says it is open.
@@ -158,9 +170,18 @@ class _StateCollector:
         return states
 
 
-def _holds_code(value: Any) -> bool:
+def _comes_with_import(value: Any) -> bool:
+    """A module does, and so does a property or class method unless the script has put it there."""
+    for cls, name in _DESCRIPTORS.items():
+        if issubclass(type(value), cls):
+            return getattr(getattr(value, name), "__module__", "") != "__main__"
+    return issubclass(type(value), types.ModuleType)
+
+
+def _is_usable(value: Any) -> bool:
+    """Whether it is a function or an NDArray, or holds one."""
     parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-    return any(map(callable, [value, *parts]))
+    return any(callable(part) or arrays.is_mxnet(part) for part in [value, *parts])
 
 
 def _is_own_function(value: Any) -> bool:
@@ -197,7 +218,7 @@ def _is_data(value: Any) -> bool:
 
 def _is_plain(value: Any, depth: int = 0) -> bool:
     cls = type(value)
-    if cls in (list, tuple, set, frozenset, dict):
+    if cls in (list, set, frozenset, dict, collections.deque) or issubclass(cls, tuple):
         parts = value.items() if cls is dict else value
         return depth < _DEEPEST and all(_is_plain(part, depth + 1) for part in parts)
     return issubclass(cls, _SCALARS) or (cls is np.ndarray and not value.dtype.hasobject)
@@ -212,7 +233,11 @@ def _kind(value: Any) -> str:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
+    found = {
+        name: part
+        for name, part in list(namespace(value).items())
+        if type(name) is str and (not name.startswith("__") or _is_own_function(part))
+    }
     if type(value) is types.FunctionType:
-        return {name: getattr(value, name) for name in ("__defaults__", "__kwdefaults__")}
-    found = list(namespace(value).items())
-    return {name: part for name, part in found if type(name) is str and not name.startswith("__")}
+        found.update(__defaults__=value.__defaults__, __kwdefaults__=value.__kwdefaults__)
+    return found
