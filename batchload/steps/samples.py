@@ -23,6 +23,7 @@ LARGE_BYTES = 1 << 16  # a smaller array is copied in about the time that one op
 _SLOW_BYTES = 1 << 20
 _MXNETS = (ArrayLibrary.LEGACY, ArrayLibrary.MX_NP)
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
+_IMMUTABLE -= {np.void}  # a row of a structured array is a view of it
 _SLOW_COPIES = (
     "batchload copies each sample of {:.0f} MB before your code gets it, so that no write can "
     "change the dataset. If your code only reads it, make the array read-only and it gets a view: "
@@ -125,7 +126,12 @@ def copied(sample: Any, copy: Callable[[Any], Any] = _copy) -> Any:
     if cls is tuple or cls is list:
         is_flat = _IMMUTABLE.issuperset(map(type, sample))
         return sample[:] if is_flat else cls([copied(part, copy) for part in sample])
-    if isinstance(sample, np.ndarray) or arrays.is_mxnet(sample):
+    if cls is np.ndarray and sample.dtype == object:
+        own = np.empty_like(sample)
+        for place, part in np.ndenumerate(sample):
+            own[place] = copied(part, copy)
+        return own
+    if isinstance(sample, (np.ndarray, np.void)) or arrays.is_mxnet(sample):
         return copy(sample)
     if isinstance(sample, tuple) and hasattr(sample, "_make"):
         return sample._make(copied(list(sample), copy))

@@ -172,6 +172,25 @@ def test_no_write_reaches_a_list_of_arrays(either_mode, form, array, side, vecto
     assert all(each.min() == 8 for each in values)
 
 
+@pytest.mark.parametrize("form", ["structured", "objects"])
+@pytest.mark.parametrize("is_batchify", [False, True])
+def test_no_write_reaches_a_table(form, is_batchify):
+    table = np.zeros(4, [("boxes", "f4", 2)]) if form == "structured" else np.empty((4, 1), object)
+    for row in table:
+        row[0] = np.ones(2)
+
+    def doubled(row):
+        row[0][:] *= 2
+        return row[0]
+
+    dataset = gluon.data.SimpleDataset(table)
+    if is_batchify:
+        loader = DataLoader(dataset, 4, batchify_fn=lambda rows: nd.array(list(map(doubled, rows))))
+    else:
+        loader = DataLoader(dataset.transform(doubled), 4)
+    assert [batch.asnumpy().tolist() for _ in range(2) for batch in loader] == [[[2, 2]] * 4] * 2
+
+
 def test_nor_does_a_batchify_functions():
     def padded(samples):
         for tokens, weights in samples:
