@@ -40,6 +40,7 @@ _ON_KEYS = (
 _TO_NUMPY = (".asnumpy", ".asscalar", ".item")
 _SEARCHES = ((list, ".index"), (dict, ".get"))
 _ORDERINGS = ("lt", "le", "gt", "ge")
+_COMPARISON = Rule(Effect.POINTWISE, rounds=True)
 
 
 class _ReadField(NamedTuple):
@@ -97,9 +98,7 @@ class _LookupRecorder:
             return self._range_check(subject, getattr(operators, operator), self._plain(args[0]))
         if operator in (*_ORDERINGS, "eq", "ne"):
             compare, given = getattr(operators, operator), (subject.proxy, self._plain(args[0]))
-            return apply(
-                self._trace, self._sandbox.wrap, Rule(Effect.POINTWISE), compare, given, {}
-            )
+            return apply(self._trace, self._sandbox.wrap, _COMPARISON, compare, given, {})
         if is_as_read and operator in _TO_NUMPY and hasattr(type(subject.example()), operator[1:]):
             return functools.partial(self._trace.attempt, self._in_numpy, subject, operator)
         return MISSING

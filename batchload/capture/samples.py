@@ -105,6 +105,10 @@ class Sample(Array):
             if op.is_approximate(expr.operations, given):
                 reason = "rounds the floats of a resize or a rotation, so their last bit matters"
                 trace.refuse(reason, "resize as uint8, or keep the floats", for_any_input=False)
+        is_kept_exact = trace.keeps_exact and trace.needs_check
+        if is_kept_exact and op.is_approximate(change.operations, self.array_type()):
+            reason = "your batchify_fn may round its floats, so MXNet computes them"
+            trace.refuse(reason, for_any_input=False)
         storage = self.storage if change.may_alias else Storage()
         return Sample(trace, self.wrap, Expr(expr.source, operations, change.type), storage)
 

@@ -32,8 +32,9 @@ class TraceError(BaseException):
 class Trace:
     """One run of the user's code on proxies."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, keeps_exact: bool = False) -> None:
         self.inputs = inputs
+        self.keeps_exact = keeps_exact  # whether floats must be MXNet's to the last bit
         self.subjects: list[Subject] = []
         self.guards = Guards()  # of the stage that is being traced
         self.error: TraceError | None = None  # kept, since a bare `except` could swallow it

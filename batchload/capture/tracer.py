@@ -46,11 +46,14 @@ class Traced(NamedTuple):
 
 
 class Tracer(Lowerer):
+    def __init__(self, keeps_exact: bool = False) -> None:
+        self._keeps_exact = keeps_exact
+
     def lower(
         self, stages: Sequence[GraphStage], batch: Batch, inputs: Inputs, delivers: bool
     ) -> Lowering:
         with _tracing:
-            trace, results, guards = trace_stages(stages, inputs)
+            trace, results, guards = trace_stages(stages, inputs, self._keeps_exact)
             reason = str(trace.error or "")
             while results and (mismatch := _mismatch(stages, trace, results, batch)):
                 results.pop()
@@ -80,10 +83,10 @@ class Tracer(Lowerer):
         return row
 
 
-def trace_stages(stages: Sequence[GraphStage], inputs: Inputs) -> Traced:
+def trace_stages(stages: Sequence[GraphStage], inputs: Inputs, keeps_exact: bool = False) -> Traced:
     """Trace stages in order, up to the first that cannot be traced or cannot take its input."""
     results: list[Outputs] = []
-    trace, guards = Trace(inputs), []
+    trace, guards = Trace(inputs, keeps_exact), []
     sandbox, outputs, sample = Sandbox(trace), unchanged(inputs), MISSING
     with contextlib.suppress(TraceError):
         for stage in stages:

@@ -35,12 +35,11 @@ from batchload.steps.batchify import BatchifyStep
 from batchload.steps.graph_step import GraphStep, users_transform
 from batchload.steps.lowering import Obstacle
 from batchload.steps.sample_step import Passing, SampleCall, SampleStep, in_turn_with
-from batchload.transforms import Cast, Rotate
+from batchload.transforms import Cast
 from batchload.transforms.compose import is_per_sample_safe
 from batchload.transforms.views import Nesting
 
 _AS_WRITTEN = "runs as written; leave vectorize=False out"
-_MAY_BE_ROUNDED = "your batchify_fn may round its floats, so MXNet computes them"
 _FIRST_SAMPLES = 4
 _LARGEST_BATCHED = 1 << 20  # bytes of a sample that is made for its whole batch, to wait its turn
 
@@ -75,7 +74,7 @@ class Grouper:
     ) -> None:
         self._first_samples, self._vectorize, self._reader = first_samples, vectorize, reader
         self._steps: list[Step] = []
-        self._owes_decoding = self._has_preset = False
+        self._owes_decoding = self._has_preset = self._keeps_exact = False
         self._add(source)
         self._owes_decoding = isinstance(source, PhotoSource)
 
@@ -88,9 +87,10 @@ class Grouper:
             collated = before_batchify(stages)
             before, stages = stages[:collated], stages[collated:]
             batchify = BatchifyStep(batchify_fn, is_last=not stages)
-            if batchify.runs is Runs.IN_WORKER and self._vectorize != "require":
-                before = list(map(_kept_exact, before))
+            # The user's own function may round floats, which then have to be MXNet's to the bit.
+            self._keeps_exact = batchify.runs is Runs.IN_WORKER and self._vectorize != "require"
             self._add_stages(before, is_last=False)
+            self._keeps_exact = False
             self._add(batchify)
             if not stages:
                 return self._steps
@@ -110,7 +110,7 @@ class Grouper:
                 if isinstance(stage, Attached):
                     self._add(step_for(stage, delivers and stage is group[-1]))
                 elif isinstance(stage, GetItemsStep) and self._vectorize is not False:
-                    compute = Compute(self._reader, None)
+                    compute = self._compute(None)
                     self._add(DeferredReads(stage, compute))
                     self._add(compute)
                 else:
@@ -184,7 +184,7 @@ class Grouper:
             call._replace(reason=why_not_traceable(call) or in_turn_with(culprit)) for call in calls
         ]
         self._add_run(head, delivers=False)
-        compute = Compute(self._reader, self._graph(tail, delivers) if tail else None)
+        compute = self._compute(self._graph(tail, delivers) if tail else None)
         snapshots = self._has_preset or any(map(_is_call, tail))
         self._add(DeferredStep(calls, compute, snapshots))
         self._add(compute)
@@ -209,11 +209,15 @@ class Grouper:
             itertools.groupby(stages, _is_call) if any(map(_is_call, stages)) else ()
         ):
             if are_calls:
-                compute = Compute(self._reader, None)
+                compute = self._compute(None)
                 as_written += DeferredStep(list(group), compute, snapshots=False), compute
             else:
                 as_written.append(GraphStep(list(group)))
-        return GraphStep(stages, Tracer(), delivers, as_written, self._vectorize == "require")
+        tracer = Tracer(self._keeps_exact)
+        return GraphStep(stages, tracer, delivers, as_written, self._vectorize == "require")
+
+    def _compute(self, tail: GraphStep | None) -> Compute:
+        return Compute(self._reader, tail, self._keeps_exact)
 
     def _add(self, step: Step) -> None:
         before = self._steps[-1] if self._steps else None
@@ -257,13 +261,6 @@ def before_batchify(stages: list[Stage]) -> int:
         for stage in stages
     )
     return max(itertools.compress(itertools.count(1), are_before), default=0)
-
-
-def _kept_exact(stage: Any) -> Stage:
-    """Our kernel for Gluon's `Rotate` differs in the last bit, which a cast turns into a level."""
-    is_stock = _is_call(stage) and stock.has_stock_code(stage.function)
-    is_rotation = is_stock and type(stock.batched(stage.function)) is Rotate
-    return stage._replace(reason=_MAY_BE_ROUNDED) if is_rotation else stage
 
 
 def _is_call(stage: Any) -> bool:

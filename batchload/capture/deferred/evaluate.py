@@ -29,8 +29,10 @@ def evaluate(expr: Expr) -> np.ndarray:
     return values
 
 
-def source_type(expr: Expr) -> ArrayType:
-    return ArrayType(expr.type.library, expr.source.shape, expr.source.dtype)
+def is_approximate(expr: Expr) -> bool:
+    """Whether kernels may give floats whose last bits are not those of `evaluate`."""
+    given = ArrayType(expr.type.library, expr.source.shape, expr.source.dtype)
+    return op.is_approximate(expr.operations, given)
 
 
 def by_kernel(operation: op.Operation, values: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ import numpy as np
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
 from batchload.bridge.interception import ARRAY_CLASSES, HANDLE_SLOT, NDArray
-from batchload.capture.deferred.evaluate import evaluate, source_type
+from batchload.capture.deferred.evaluate import evaluate, is_approximate
 from batchload.capture.deferred.session import Session, current
 from batchload.capture.rules.calls import Change
 from batchload.graph import operations as op
@@ -122,7 +122,7 @@ def expr_after(handle: LazyHandle, change: Change) -> Expr:
     if (
         handle.has_dependents
         or len(expr.operations) > _LONGEST_CHAIN
-        or (change.rounds and op.is_approximate(expr.operations, source_type(expr)))
+        or (change.rounds and is_approximate(expr))
     ):
         expr = Expr(values_of(handle, is_forced=False), (), expr.type)
     handle.has_dependents = True

@@ -13,7 +13,7 @@ import numpy as np
 from batchload.bridge import arrays, operators, patches
 from batchload.capture.deferred import lazy_images
 from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
-from batchload.capture.deferred.evaluate import evaluate
+from batchload.capture.deferred.evaluate import evaluate, is_approximate
 from batchload.capture.deferred.report import DeferStats
 from batchload.capture.deferred.session import Session, suspended
 from batchload.graph.expr import exprs_in
@@ -42,8 +42,8 @@ class Compute(Step):
 
     signature = ()
 
-    def __init__(self, reader: PhotoReader, tail: GraphStep | None) -> None:
-        self.reader, self.tail = reader, tail
+    def __init__(self, reader: PhotoReader, tail: GraphStep | None, keeps_exact: bool) -> None:
+        self.reader, self.tail, self._keeps_exact = reader, tail, keeps_exact
         self.kernels_follow = tail is not None  # which decode only the part that they need
         self.label = tail.label if tail else "deferred calls"
         self._stats: DeferStats | None = None
@@ -74,7 +74,8 @@ class Compute(Step):
     def _computed(self, column: Column, is_first: bool) -> Column:
         if not isinstance(column, LazyColumn):
             return column
-        if self.runs is Runs.IN_WORKER and not self.reader.is_in_loader:
+        is_in_worker = self.runs is Runs.IN_WORKER and not self.reader.is_in_loader
+        if is_in_worker or (self._keeps_exact and any(map(is_approximate, column.exprs))):
             return Items(list(map(evaluate, column.exprs)), column.library)
         from batchload.capture.deferred.compute import computed  # here, since it loads Numba
 

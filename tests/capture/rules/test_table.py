@@ -206,12 +206,47 @@ def test_a_random_rotation_before_a_cast_keeps_its_draws_and_mxnets_bytes():
     assert_same(actual, nd.stack(*expected).astype("uint8"))
 
 
-@needs_rotate
-def test_a_cast_in_the_batchify_fn_sees_mxnets_rotation():
-    def to_bytes(samples):
-        return nd.stack(*[(x * 255).astype("uint8") for x in samples])
+class Looked(gluon.data.Dataset):
+    def __init__(self, images, function):
+        self.images, self.function = images, function
 
-    flat = nd.full((8, 20, 20, 3), 200, dtype="uint8")
-    dataset = gluon.data.ArrayDataset(flat).transform(G.Compose([G.ToTensor(), G.Rotate(30)]))
-    expected = list(gluon.data.DataLoader(dataset, 4, batchify_fn=to_bytes))
-    assert_same(list(DataLoader(dataset, 4, batchify_fn=to_bytes)), expected)
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.function(self.images[index])
+
+
+def attached(images, function):
+    return gluon.data.SimpleDataset(images).transform(function)
+
+
+WAYS = {
+    "recognised": attached,
+    "at random": lambda images, change: attached(images, G.RandomApply(change, 1)),
+    "traced": lambda images, change: attached(images, lambda x: change(x)),
+    "deferred": lambda images, change: attached(images, lambda x: [random.random(), change(x)][1]),
+    "looked up": Looked,
+}
+
+
+@needs_rotate
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("rotates", [True, False])
+def test_a_cast_in_the_batchify_fn_sees_mxnets_floats(way, rotates):
+    def to_integers(samples):
+        return (nd.stack(*samples) * 2**24).astype("int32")
+
+    shape = (8, 3, 30, 42) if rotates else (8, 30, 42, 3)
+    images = nd.array(np.random.RandomState(0).rand(*shape))
+    dataset = WAYS[way](images, G.Rotate(30) if rotates else G.Resize((21, 15)))
+    expected = list(gluon.data.DataLoader(dataset, 4, batchify_fn=to_integers))
+    assert_same(list(DataLoader(dataset, 4, batchify_fn=to_integers)), expected)
+
+
+@needs_rotate
+def test_a_comparison_sees_mxnets_floats():
+    masks, rotate = nd.full((8, 3, 20, 20), 200 / 255), G.Rotate(30)
+    masks[:4] = 0  # on which a trace agrees with the code
+    dataset = Looked(masks, lambda mask: rotate(mask) >= 200 / 255)
+    assert_same(list(DataLoader(dataset, 4)), list(gluon.data.DataLoader(dataset, 4)))
