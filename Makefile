@@ -4,8 +4,9 @@
 BIN := .venv/bin
 SET_UP := sh scripts/environment.sh
 ANY_PYTHON := "3.11 3.10 3.9 3.8 3.12"
-# Two processes halve the wait. ARGS="-n 0" runs in one, as a debugger needs.
-PYTEST := pytest -n 2 --dist loadfile
+# Three processes keep two cores busy while tests wait for timeouts. ARGS="-n 0" runs in one, as a
+# debugger needs.
+PYTEST := pytest -n 3 --dist loadfile
 
 # The versions of Python, MXNet and NumPy. `make test` has the newest NumPy that its Python allows.
 MATRIX := 3.8-1.6.0-1.23 3.8-1.7.0.post2-1.24 3.11-1.9.1-1.23 3.12-1.9.1-1.26

@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import random
@@ -16,6 +17,7 @@ from tests.helpers import ROOT
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests" / "site")])
 # Without bytecode on disk, every interpreter that a test starts would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or its idle threads spin in each of them
 os.environ["MPLBACKEND"] = "agg"  # or Tk's objects, once dropped, fail in some other test's thread
 hypothesis.settings.register_profile(
     "quick",
@@ -30,9 +32,23 @@ hypothesis.settings.load_profile("quick")
 collect_ignore = ["site", "loader/torch_check.py"]
 
 
-@pytest.fixture(autouse=True, scope="module")
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # so that xdist keeps the order below
+
+
+def pytest_collection_modifyitems(config, items):
+    """Under xdist, start with the tests that fork most, and then go from large files to small.
+
+    Compiling grows a process to over a gigabyte, which makes each fork several times as slow.
+    """
+    if hasattr(config, "workerinput"):
+        sizes = collections.Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.parent.name != "execution", -sizes[item.path]))
+
+
+@pytest.fixture(autouse=True)
 def quick_garbage_collections():
-    """Making a Gluon loader runs a full collection. Spare it what earlier files have left."""
+    """Making a Gluon loader runs a full collection. Spare it what earlier tests have left."""
     gc.collect()
     gc.freeze()
 

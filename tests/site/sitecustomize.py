@@ -3,9 +3,14 @@
 import gc
 import sys
 
-# Parts of SciPy, by the module that imports them if it can. SciPy is installed only for GluonCV, so
-# these modules see what they would in a plain install of batchload.
-OPTIONAL = {"scipy.stats": "mxnet", "scipy.linalg": "numba.np.arraymath"}
+# Slow imports, by the module that makes them if it can. batchload needs neither SciPy, which is
+# installed for GluonCV, nor setuptools, so these modules see what they would in a plain install.
+OPTIONAL = {
+    "scipy.stats": "mxnet",
+    "scipy.sparse": "mxnet.ndarray.sparse",
+    "scipy.linalg": "numba.np.arraymath",
+    "setuptools": "mxnet",  # for its copy of distutils
+}
 
 
 def is_loading(name):
