@@ -21,6 +21,10 @@ find_python() {
         return 1
     fi
     for version in $versions; do
+        # Distributions optimise their builds, which run the tests faster than pyenv's do. The other
+        # environments follow PATH, since they need C headers or have to give comparable timings.
+        [ "$folder" = .venv ] && has_version "/usr/bin/python$version" "$version" &&
+            echo "/usr/bin/python$version" && return
         for python in "python$version" python3 python \
             "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python \
             "$(uv python find "$version" 2>/dev/null)"; do
