@@ -2,6 +2,7 @@ import collections
 import gc
 import os
 import random
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -12,6 +13,7 @@ import batchload  # noqa: F401  (a checkout that is not installed has to come be
 import mxnet as mx
 import numpy as np
 
+from batchload.execution import threads
 from tests.helpers import ROOT
 
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests" / "site")])
@@ -51,6 +53,13 @@ def quick_garbage_collections():
     """Making a Gluon loader runs a full collection. Spare it what earlier tests have left."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def parked_threads(quick_garbage_collections):
+    """Tests tell their loader's threads from earlier ones, so those that are stopping must park."""
+    with mock.patch.object(threads, "_PARKING_TIMEOUT", 2):
+        threads._await_parking()
 
 
 @pytest.fixture(autouse=True)
