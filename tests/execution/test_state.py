@@ -390,6 +390,7 @@ def test_settings_outlast_later_imports_and_one_that_cannot_be_made_is_an_error(
 UNNAMED = {
     "reader.py": """
 import collections
+import functools
 import numpy as np
 from mxnet import nd
 from PIL import ImageOps
@@ -402,6 +403,10 @@ def settings(mean, kind, extent):
 
 settings.factor = 0
 
+@functools.lru_cache()
+def get_config():
+    return {"size": 0}
+
 class Reader:
     depth, made = property(lambda self: 0), classmethod(lambda cls: 0)
 
@@ -412,16 +417,18 @@ class Reader:
         return 0
 
     def __getitem__(self, index):
-        return np.int32([*settings(**OPTIONS), self(), self.depth, self.made(), ImageOps.flip()])
+        patched = self(), self.depth, self.made(), ImageOps.flip()
+        return np.int32([*settings(**OPTIONS), *patched, get_config()["size"]])
 """,
     "job.py": """
 import batchload
-from reader import OPTIONS, ImageOps, Reader, Size, nd, np, settings
+from reader import OPTIONS, ImageOps, Reader, Size, get_config, nd, np, settings
 
 OPTIONS.update(mean=nd.ones(1), kind=np.dtype("u2"), extent=Size(0, 3))
 settings.factor, Reader.__call__ = 4, lambda self: 5
 Reader.depth, Reader.made = property(lambda self: 6), classmethod(lambda cls: 7)
 ImageOps.flip = lambda: 8
+get_config()["size"] = 9
 options = {"num_workers": 1, "start_method": "spawn", "backend": "processes"}
 for batch in batchload.DataLoader(Reader(), 1, **options):
     print(batch[0].asnumpy().tolist())
@@ -432,4 +439,39 @@ for batch in batchload.DataLoader(Reader(), 1, **options):
 def test_settings_that_no_code_names_and_patched_functions_reach_spawned_workers(tmp_path):
     for name, text in UNNAMED.items():
         (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4, 5, 6, 7, 8]"
+    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4, 5, 6, 7, 8, 9]"
+
+
+CACHED = """
+import functools
+import batchload
+
+@functools.lru_cache()
+def get_config():
+    return {"size": 0}
+
+@functools.lru_cache(maxsize=None)
+def factorial(number):
+    return number * factorial(number - 1) if number else 1
+
+class Reader:
+    @functools.cached_property
+    def offset(self):
+        return 3
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return get_config()["size"], factorial(4), self.offset, factorial.cache_info().hits
+
+get_config()["size"] = 8
+options = {"num_workers": 1, "start_method": "spawn", "backend": "processes"}
+for batch in batchload.DataLoader(Reader(), 2, **options):
+    print([field.asnumpy().tolist() for field in batch])
+"""
+
+
+def test_cached_functions_of_the_main_script_reach_spawned_workers(tmp_path):
+    (tmp_path / "job.py").write_text(CACHED)
+    assert run_python(tmp_path / "job.py").stdout.strip() == "[[8, 8], [24, 24], [3, 3], [0, 1]]"

@@ -56,6 +56,7 @@ class State(NamedTuple):
     attributes: dict[str, State] | None = None
     items: dict[Any, State] | None = None
     identity: int = 0
+    result: State | None = None  # what it keeps, if it is a function under `lru_cache`
 
 
 def noted(code: Sequence[Any], dumps: Dumps) -> dict[str, State]:
@@ -74,6 +75,8 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
     """Until `is_final`, a value may fail to load because its class is still being imported."""
 
     def merge(part: State, own: Any, where: str, assign: Callable[[Any], None]) -> None:
+        if part.result is not None and is_final and part.kind == _kind(own):
+            merge(part.result, own(), f"{where}()", lambda _: None)
         is_alike = part.attributes is not None and part.kind == _kind(own)
         # After `ACTIVE = LARGE`, the worker's `ACTIVE` is still `SMALL`, which must not change.
         if is_alike and _loader_ids.setdefault(id(own), (own, part.identity))[1] == part.identity:
@@ -149,7 +152,10 @@ class _StateCollector:
                 attributes = self._parts(_attributes(value), False, depth)
                 if issubclass(type(value), dict):
                     items = self._parts(dict(dict.items(value)), is_named, depth)
-            self._known[key] = value, State(_kind(value), pickled, attributes, items, id(value))
+            is_kept = is_named and reachable.keeps_settings(value)
+            result = self.of_own(value(), depth=depth + 1) if is_kept else None
+            state = State(_kind(value), pickled, attributes, items, id(value), result)
+            self._known[key] = value, state
         return self._known[key][1]
 
     def _parts(self, parts: dict[Any, Any], is_table: bool, depth: int) -> dict[Any, State]:

@@ -17,6 +17,7 @@ import cloudpickle
 import numpy as np
 
 from batchload.bridge import arrays, handles
+from batchload.execution.processes import reachable
 
 _ARRAY_MAKER = np.empty(0).__reduce_ex__(5)[0]
 
@@ -48,6 +49,11 @@ class Pickler(cloudpickle.Pickler):
             if not self._by_value:
                 return _class_with, _loader_ids.get(value) or _identity(value)
             self._copied_classes.append(value)
+        if type(value) is reachable.CachedFunction and not _is_importable(value):
+            kept = [value()] if reachable.keeps_settings(value) else []
+            return _cached, (value.__wrapped__, value.cache_info().maxsize, kept)
+        if type(value) is functools.cached_property:  # whose lock cannot be pickled
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         library = arrays.library_of(value)
         if library is arrays.ArrayLibrary.NUMPY and type(value) in (np.ndarray, np.memmap):
             # Only a contiguous array is kept out of the pickle itself.
@@ -70,6 +76,16 @@ def loads(data: bytes | bytearray | memoryview, *buffers: bytearray) -> Any:
     return value
 
 
+def _cached(function: Any, maxsize: int | None, kept: list[Any]) -> Any:
+    """The function under `lru_cache` again. Its first result is the loader's, if that was kept."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return kept.pop() if kept else function(*args, **kwargs)
+
+    return functools.lru_cache(maxsize, typed=True)(call)
+
+
 def _is_ordinary(value: Any) -> bool:
     """A quick answer for what every message holds, which plain pickle gets right."""
     cls = type(value)
@@ -88,7 +104,7 @@ def _identity(cls: type) -> tuple[int, str]:
     return id(cls), cls.__qualname__  # which a copy made by value does not keep
 
 
-def _is_importable(cls: type) -> bool:
+def _is_importable(cls: Any) -> bool:
     if cls.__module__ == "builtins":
         return True
     found: Any = sys.modules.get(cls.__module__) if cls.__module__ != "__main__" else None

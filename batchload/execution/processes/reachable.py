@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
+import functools
 import gc
+import inspect
 import itertools
 import os
 import sys
@@ -11,6 +14,8 @@ import types
 from typing import Any, Iterable, Iterator, Mapping
 
 from batchload.common.nesting import with_nested
+
+CachedFunction: Any = type(functools.lru_cache()(len))
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 100  # of one container, since a long one holds samples
@@ -53,6 +58,20 @@ def is_own(module: str) -> bool:
     """Whether it is the script or of its project, and not of an installed package."""
     file = _file_of(module)
     return module == "__main__" or (bool(file) and not _is_installed(file) and is_users(module))
+
+
+def keeps_settings(value: Any) -> bool:
+    """Whether it is like `get_config()`: under `lru_cache`, without parameters, and called already.
+
+    Any other cache holds what a worker has to make for itself, such as a connection.
+    """
+    if type(value) is not CachedFunction or not is_own(str(value.__module__)):
+        return False
+    if inspect.signature(value).parameters or not value.cache_info().currsize:
+        return False
+    cls = type(value())
+    is_container = issubclass(cls, (dict, types.SimpleNamespace, argparse.Namespace))
+    return is_container or is_own(cls.__module__)
 
 
 def _is_installed(file: str) -> bool:
