@@ -1,7 +1,19 @@
+import sys
+
 import pytest
 
 from batchload import DataLoader
 from tests.execution.support import METHODS, Offspring, eventually
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_other_test_files(request):
+    """A loader that spawns reads every module of the project, for settings to send its workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(sys.modules):
+            if name.startswith("tests.") and ".test_" in name and name != request.module.__name__:
+                patch.delitem(sys.modules, name)
+        yield
 
 
 def require(method):
