@@ -40,6 +40,7 @@ def inside_batchify(function):
     return result
 
 
+@pytest.mark.filterwarnings("ignore")  # about the values that do not fit
 @pytest.mark.parametrize("name", SOURCES)
 def test_an_array_is_what_mxnet_makes(name):
     settings = [{"dtype": dtype} for dtype in (None, "int32", np.int64, "float16", float, "int16")]

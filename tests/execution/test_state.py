@@ -421,6 +421,7 @@ class Reader:
         return np.int32([*settings(**OPTIONS), *patched, get_config()["size"]])
 """,
     "job.py": """
+import sys
 import batchload
 from reader import OPTIONS, ImageOps, Reader, Size, get_config, nd, np, settings
 
@@ -428,6 +429,7 @@ OPTIONS.update(mean=nd.ones(1), kind=np.dtype("u2"), extent=Size(0, 3))
 settings.factor, Reader.__call__ = 4, lambda self: 5
 Reader.depth, Reader.made = property(lambda self: 6), classmethod(lambda cls: 7)
 ImageOps.flip = lambda: 8
+dict([], text=sys.version_info, looks_assigned=True)
 get_config()["size"] = 9
 options = {"num_workers": 1, "start_method": "spawn", "backend": "processes"}
 for batch in batchload.DataLoader(Reader(), 1, **options):

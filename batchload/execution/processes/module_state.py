@@ -224,7 +224,8 @@ def _is_data(value: Any) -> bool:
 
 def _is_plain(value: Any, depth: int = 0) -> bool:
     cls = type(value)
-    if cls in (list, set, frozenset, dict, collections.deque) or issubclass(cls, tuple):
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_make")  # unlike `sys.version_info`
+    if cls in (list, tuple, set, frozenset, dict, collections.deque) or is_named_tuple:
         parts = value.items() if cls is dict else value
         return depth < _DEEPEST and all(_is_plain(part, depth + 1) for part in parts)
     return issubclass(cls, _SCALARS) or (cls is np.ndarray and not value.dtype.hasobject)
