@@ -158,7 +158,8 @@ class Captured(Subject):
         if type(found) is property and not is_class:
             return wrap(found.fget, name)(self.proxy)
         if isinstance(found, (types.FunctionType, types.MethodDescriptorType)):
-            return wrap(found if is_class else found.__get__(value), name)
+            # Without the class, Python 3.12 crashes on some methods, such as a file's.
+            return wrap(found if is_class else found.__get__(value, type(value)), name)
         if hasattr(type(found), "__get__"):
             self.trace.refuse(f"reads {name}, which is computed")
         return wrap(found, name)

@@ -11,7 +11,7 @@ import psutil
 from batchload.execution import fork_gate
 from batchload.execution.processes.descriptors import nameless_file, private
 from batchload.execution.processes.messages import Identity, Ready
-from batchload.execution.processes.slot import Slot
+from batchload.execution.processes.slot import Slot, send
 from batchload.execution.processes.worker_handles import BUSY, STACK_SIGNAL, WorkerHandles
 
 _WATCH_SECONDS = 0.2
@@ -70,7 +70,7 @@ class Process:
 
     def tell(self, identity: Identity | None) -> None:
         with contextlib.suppress(OSError):  # if it has died, the thread that borrows it finds out
-            self.connection.send(identity)
+            send(self.connection, identity)
 
     def ask(self, message: list[memoryview], timeout: float) -> list[bytearray]:
         if not self.is_ready:

@@ -9,9 +9,18 @@ from __future__ import annotations
 import itertools
 import mmap
 import os
+import pickle
 from typing import IO, Any, Sequence
 
 from batchload.execution.processes.descriptors import private, write_all
+
+
+def send(connection: Any, value: Any) -> None:
+    """`connection.send`, for a receiver that may have died.
+
+    The error of that method holds a view of a `BytesIO`, and collecting both crashes Python 3.12.
+    """
+    connection.send_bytes(pickle.dumps(value))
 
 
 class Slot:
@@ -27,7 +36,7 @@ class Slot:
         memory.seek(0)
         for buffer in buffers:
             memory.write(buffer)
-        self._connection.send([buffer.nbytes for buffer in buffers])
+        send(self._connection, [buffer.nbytes for buffer in buffers])
 
     def receive(self) -> list[bytearray]:
         edges = [0, *itertools.accumulate(self._connection.recv())]
