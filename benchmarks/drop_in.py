@@ -17,7 +17,8 @@ from benchmarks.timing import epochs_of, for_at_least, race
 
 METHOD = (
     "Each row is one dataset under both loaders, with the same arguments. The volumes are "
-    "128×256×256 bytes, and a patch is 32×32×32 of them. Small samples are 16 floats."
+    "128×256×256 bytes, and a patch is 32×32×32 of them. Small samples are 16 floats. "
+    "Writable volumes are slower by design: each is copied before your code gets it."
 )
 
 
@@ -64,8 +65,10 @@ def _cases(volumes: np.ndarray) -> Iterator[tuple[str, Any, dict, dict]]:
         return data.ArrayDataset(held, np.arange(len(held))).transform_first(patch)
 
     few, many, workers = {"batch_size": 8}, {"batch_size": 64}, {"num_workers": 2}
-    yield "Patches of mapped volumes", patches(volumes), few, {}
-    yield "The same, with 2 workers", patches(volumes), {**few, **workers}, {}
+    read_only = np.memmap(volumes.filename, volumes.dtype, "r", shape=volumes.shape)
+    for kind, mapped in (("read-only", read_only), ("writable", volumes)):
+        yield f"Patches of {kind} mapped volumes", patches(mapped), few, {}
+        yield "The same, with 2 workers", patches(mapped), {**few, **workers}, {}
     yield (
         "Patches of NDArray volumes",
         patches(mx.nd.ones(volumes.shape, dtype="uint8")),

@@ -140,9 +140,12 @@ def _hybridized(original: Callable[..., Any]) -> Callable[..., Any]:
         is_single = len(args) == 1 and type(args[0]) is interception.result_class(self)
         if not (current.recording and is_single and operator_calls.is_on_cpu(args[0])):
             return original(self, *args)
-        checked = current.recording.stock_blocks
-        if id(self) in checked or gluon_blocks.does_what_its_graph_does(self):
-            checked[id(self)] = self
+        session = current.recording
+        if id(self) not in session.checked_blocks:
+            session.checked_blocks[id(self)] = self
+            if gluon_blocks.does_what_its_graph_does(self):
+                session.stock_blocks.add(id(self))
+        if id(self) in session.stock_blocks:
             return self.hybrid_forward(mx.nd, *args)
         nodes, values = interception.graph_of(self), list(args)
         # A node without an input may leave its shape for the whole graph to infer.

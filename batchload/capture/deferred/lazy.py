@@ -28,6 +28,7 @@ from batchload.capture.rules.calls import Change
 from batchload.graph import operations as op
 from batchload.graph.expr import Expr
 from batchload.graph.types import ArrayType
+from batchload.steps.samples import LARGE_BYTES
 
 FEW_VALUES = 16  # as in a label or a mean, which cost nothing to compute
 
@@ -162,6 +163,8 @@ def fill(handle: LazyHandle) -> None:
             return
         if session and session.looks_up_lines and math.prod(expr.type.shape) > FEW_VALUES:
             session.log_forced()
+        if not (expr.operations or handle.has_dependents or own_bytes(expr.source)):
+            handle.session.wasted_samples += expr.source.nbytes < LARGE_BYTES
         if memory is None or len(memory.starts) == 1:
             return _take_over(handle, _real_array(expr))
         flat = _real_array(memory.whole).reshape(-1)

@@ -17,10 +17,11 @@ from batchload.steps.samples import LARGE_BYTES
 
 
 class LazyFields(Fields):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, hands_out_lazy: bool) -> None:
         self._session = session
         self.expr_of = lazy.expr_of
-        self.make_lazy = functools.partial(_sample, session) if current.recording else None
+        if current.recording and hands_out_lazy:
+            self.make_lazy = functools.partial(_sample, session)
 
     def size(self, value: Any) -> int:
         expr = lazy.expr_of(value) if type(value) in ARRAY_CLASSES else None
@@ -49,6 +50,7 @@ class LazyFields(Fields):
 def _sample(session: Session, source: Any, library: arrays.ArrayLibrary) -> Any:
     if source.dtype not in DTYPES or not source.shape or 0 in source.shape:
         return arrays.copy_in(source, library)
+    session.lazy_samples += 1
     is_view = getattr(source, "base", None) is not None  # and no photo that was just read
     if is_view and source.nbytes >= LARGE_BYTES:
         session.viewed_dtypes.add(source.dtype)

@@ -28,8 +28,11 @@ class Session:
         self.new_bytes = 0  # of the sources that were made since memory was last freed
         self.probes_left = _MOST_PROBES
         self.constants: dict[int, Any] = {}  # views of small real arrays, by the id of the array
-        self.stock_blocks: dict[int, Any] = {}  # by id: those whose Python can run for their graph
+        self.checked_blocks: dict[int, Any] = {}  # hybridized ones, by id
+        self.stock_blocks: set[int] = set()  # those whose Python can run for their graph
         self.uses_pillow = False
+        # Of the arrays that the loader handed over: all, and small ones that were only made real.
+        self.lazy_samples = self.wasted_samples = 0
         self.looks_up_lines = looks_up_lines  # which is slow
         self.deferred_lines: set[CodeLine] = set()
         self.forcing_lines: dict[CodeLine, str] = {}  # with the function that needed the values

@@ -14,6 +14,7 @@ from batchload.bridge import arrays, operators, patches
 from batchload.capture.deferred import lazy_images
 from batchload.capture.deferred.columns import DeferredBatch, Fields, LazyColumn
 from batchload.capture.deferred.evaluate import evaluate, is_approximate
+from batchload.capture.deferred.habit import Habit
 from batchload.capture.deferred.report import DeferStats
 from batchload.capture.deferred.session import Session, suspended
 from batchload.graph.expr import exprs_in
@@ -30,9 +31,6 @@ if TYPE_CHECKING:
     from batchload.steps.graph_step import GraphStep  # it loads Numba
 
 _BATCHES_BETWEEN_STATS = 1024  # looking up the user's lines makes a batch three times as slow
-# Patching Pillow costs as much as a small batch. Code that has stopped calling it gets the patches
-# only now and then, which shows whether it has begun again.
-_BATCHES_WITHOUT_PILLOW, _BATCHES_BETWEEN_LOOKS = 8, 64
 _LARGEST_WAITING, _MOST_WAITING = 2 << 20, 32 << 20  # bytes of one sample, and of all
 _LARGEST_SENT, _WORTH_SHRINKING = 256 << 10, 4  # bytes of one sample, and times its result
 
@@ -91,7 +89,8 @@ class DeferredStep(SampleStep):
         self._compute_in_parts: Compute | None = compute if compute.tail else None
         self._transform_calls: dict[int, Any] = {}  # by stream
         self._has_recognised = any(call.is_recognised for call in calls)
-        self._batches = self._latest_with_pillow = 0
+        self._batches = 0
+        self._calls_pillow, self._defers_on_samples = Habit(), Habit()
         self._makes_blocks = False
         self._tail_shrinks: bool | None = None  # a worker's first large sample decides
 
@@ -118,9 +117,7 @@ class DeferredStep(SampleStep):
         seconds = [0.0] * len(self.calls)
         session = Session(self._reader, self._batches % _BATCHES_BETWEEN_STATS == 0)
         self._batches += 1
-        since = self._batches - self._latest_with_pillow
-        expects_pillow = since <= _BATCHES_WITHOUT_PILLOW or since % _BATCHES_BETWEEN_LOOKS == 0
-        if expects_pillow or self._reader.shared:
+        if self._calls_pillow.is_worth_trying or self._reader.shared:
             lazy_images.begin(session)
         if "mxnet" in sys.modules and operators.go_through_ctypes():
             # Only here, since a worker loads MXNet only if the user's code has.
@@ -129,12 +126,13 @@ class DeferredStep(SampleStep):
 
             blocks = interception.blocks_named()
             hooks.begin(session, self._makes_blocks)
-            is_finished = self._run_in_parts(batch, lazy_fields.LazyFields(session), seconds)
+            fields = lazy_fields.LazyFields(session, self._defers_on_samples.is_worth_trying)
+            is_finished = self._run_in_parts(batch, fields, seconds)
             self._makes_blocks = interception.blocks_named() > blocks
         else:
             is_finished = self._run_in_parts(batch, Fields(), seconds)
-        if session.uses_pillow:
-            self._latest_with_pillow = self._batches
+        self._calls_pillow.note(session.uses_pillow)
+        self._defers_on_samples.note(session.lazy_samples > session.wasted_samples)
         stats = DeferStats(session.deferred_lines, session.forcing_lines)
         batch.data = DeferredBatch(batch.data, seconds, stats if session.looks_up_lines else None)
         batch.data.is_finished = is_finished

@@ -21,6 +21,7 @@ from mxnet.gluon.data.vision import transforms as G
 from batchload import DataLoader
 from batchload import transforms as T
 from batchload.bridge import decoder
+from batchload.capture.deferred import lazy
 from batchload.formats.decoding import Encoded
 from tests.capture.deferred.support import (
     Calls,
@@ -367,3 +368,23 @@ def test_a_pure_function_after_opaque_code_is_deferred_in_its_turn():
 
 def test_the_class_prints_as_mxnets():
     assert_invisible(lambda: Calls(lambda index: (nd.ones(2) * 2, len(str(type(nd.ones(2)))))))
+
+
+def test_samples_are_lazy_only_while_the_code_gains_from_it():
+    were_lazy = []
+
+    def function(row, index):
+        were_lazy.append(lazy.handle_of(row) is not None)
+        result = row - row.mean() if index < 20 else row * 2
+        row[:] = -1
+        return result
+
+    values = np.arange(400, dtype=np.float32).reshape(100, 4)
+    rows = nd.array(values)
+    loader = DataLoader(gluon.data.ArrayDataset(rows, np.arange(100)).transform(function), 1)
+    batches = np.concatenate([batch.asnumpy() for batch in loader])
+    assert (batches[:20] == [-1.5, -0.5, 0.5, 1.5]).all() and (
+        batches[20:] == 2 * values[20:]
+    ).all()
+    assert (rows.asnumpy() == values).all()
+    assert were_lazy[0] and not any(were_lazy[10:20]) and all(were_lazy[-20:])
