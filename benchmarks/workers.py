@@ -26,7 +26,7 @@ _MEMORY_GOALS = {
 }
 _MOST_GROWTH_MB = 1
 # Gluon's loader takes long to start unless it forks, so it is left out of some rows.
-_BESIDE_GLUON = {(code, method) for code in ("numpy", "ndarray") for method in ("spawn", "fork")}
+_BESIDE_GLUON = {("numpy", "spawn"), ("numpy", "fork"), ("ndarray", "fork")}
 # Code, num_workers and our start method; the samples in a round, and the least ratio to Gluon.
 _SPEED_GOALS = {
     ("numpy", 2, "fork"): (CIFAR_COUNT, 2),
@@ -44,7 +44,7 @@ batch size is {BATCH_SIZE}, shuffled.
 Memory and start-up: {WORKERS} workers over {CIFAR_COUNT:,} images, each figure from a new process.
 Memory is the private memory (USS) of the largest worker after about 100 batches. The time to the
 first batch includes making the loader. Under spawn the NDArray code starts no process, so its
-memory is 0.
+memory is 0. Gluon's loader hangs in that row: on Linux, a spawned worker cannot get its NDArray.
 
 Throughput: images per second, as the median and range of 5 epochs, taken in turn with Gluon's
 loader at the same `num_workers`. Gluon's workers are forked in every row. An epoch of the NDArray
