@@ -57,6 +57,7 @@ class State(NamedTuple):
     items: dict[Any, State] | None = None
     identity: int = 0
     result: State | None = None  # what it keeps, if it is a function under `lru_cache`
+    registry: dict[str, bytes | None] | None = None  # if it is a function under `singledispatch`
 
 
 def noted(code: Sequence[Any], dumps: Dumps) -> dict[str, State]:
@@ -77,6 +78,10 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
     def merge(part: State, own: Any, where: str, assign: Callable[[Any], None]) -> None:
         if part.result is not None and is_final and part.kind == _kind(own):
             merge(part.result, own(), f"{where}()", lambda _: None)
+        if part.registry is not None and is_final and part.kind == _kind(own):
+            for name in part.registry.keys() - _registered(own).keys():
+                entry = State(pickled=part.registry[name])
+                merge(entry, ..., f"{where} for {name}", lambda pair: own.register(*pair))
         is_alike = part.attributes is not None and part.kind == _kind(own)
         # After `ACTIVE = LARGE`, the worker's `ACTIVE` is still `SMALL`, which must not change.
         if is_alike and _loader_ids.setdefault(id(own), (own, part.identity))[1] == part.identity:
@@ -98,6 +103,11 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
     for name, part in (state.attributes or {}).items():
         own = attributes.get(name, ...)
         merge(part, own, f"{path}.{name}", functools.partial(set_attribute, owner, name))
+    # Only the state of the user's own objects has an identity, and lists every attribute.
+    if is_final and state.identity:
+        for name in attributes.keys() - (state.attributes or {}).keys():
+            if _is_plain(attributes[name]):
+                (delattr if has_own_rules else object.__delattr__)(owner, name)
     if state.items is not None:
         for key, part in state.items.items():
             own = dict.get(owner, key, ...)
@@ -154,7 +164,9 @@ class _StateCollector:
                     items = self._parts(dict(dict.items(value)), is_named, depth)
             is_kept = is_named and reachable.keeps_settings(value)
             result = self.of_own(value(), depth=depth + 1) if is_kept else None
-            state = State(_kind(value), pickled, attributes, items, id(value), result)
+            pairs = _registered(value) if is_named else {}
+            registry = {name: self._dumps(pair) for name, pair in pairs.items()} or None
+            state = State(_kind(value), pickled, attributes, items, id(value), result, registry)
             self._known[key] = value, state
         return self._known[key][1]
 
@@ -182,6 +194,13 @@ def _comes_with_import(value: Any) -> bool:
         if issubclass(type(value), cls):
             return getattr(getattr(value, name), "__module__", "") != "__main__"
     return issubclass(type(value), types.ModuleType)
+
+
+def _registered(value: Any) -> dict[str, tuple[type, Any]]:
+    """The classes and functions of a function under `singledispatch`, by their names."""
+    is_function = type(value) is types.FunctionType and value.__globals__ is vars(functools)
+    registry = vars(value).get("registry", {}) if is_function else {}
+    return {f"{_kind(cls)}: {_kind(it)}": (cls, it) for cls, it in registry.items()}
 
 
 def _is_usable(value: Any) -> bool:

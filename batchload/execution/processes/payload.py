@@ -51,6 +51,7 @@ class _Contents(NamedTuple):
     states: dict[str, slice]  # by module
     imports: list[str]  # the user's modules that the steps come from, and MXNet if they need it
     modes: Modes
+    float_errors: Any  # as `np.geterr` gives them
     preparation: dict[str, Any]  # for `multiprocessing`; a Manager's proxies need its key
 
 
@@ -71,6 +72,7 @@ def write(steps: Sequence[Step], fallbacks: Sequence[Step], modes: Modes) -> Pay
             {name: _append(file, pickle.dumps(state)) for name, state in states.items()},
             ["mxnet"] * needs_mxnet + list(filter(reachable.is_own, sharer.modules)),
             modes,
+            np.geterr(),
             {"dir": os.getcwd(), "sys_argv": sys.argv, "authkey": key},
         )
         start = _append(file, pickle.dumps(contents)).start
@@ -96,6 +98,7 @@ def read(file: IO[bytes], start: int) -> list[Step]:
             patches.when_loaded(name, functools.partial(_update_module, name, is_final))
         for name in _contents.imports:
             importlib.import_module(name)
+    np.seterr(**_contents.float_errors)
     return pickling.loads(_memory[_contents.steps])
 
 
