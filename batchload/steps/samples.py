@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import operator
 import warnings
 from typing import Any, Callable, Iterable, Iterator
@@ -37,14 +38,20 @@ class Handout:
     """Iterates over the samples of a batch.
 
     `check` takes an encoded image, raises if it is damaged, and returns it or its pixels.
-    `make_lazy` makes an NDArray of such an image, or of an array that it does not copy.
+    `make_lazy` makes an NDArray of such an image, or of an array that it does not copy. Rows of one
+    array go through it only if each has at least `fewest_lazy_bytes`.
     """
 
     def __init__(
-        self, batch: Batch, check: Callable[[Any], Any], make_lazy: MakeLazy | None
+        self,
+        batch: Batch,
+        check: Callable[[Any], Any],
+        make_lazy: MakeLazy | None,
+        fewest_lazy_bytes: int = 0,
     ) -> None:
         self.has_large_copies = False  # which a view in the code's result would keep in memory
         self._batch, self._check, self._make_lazy = batch, check, make_lazy
+        self._fewest_lazy_bytes = fewest_lazy_bytes
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._samples(self._batch.data))
@@ -70,7 +77,7 @@ class Handout:
                 return map(self._own, map(column.array.__getitem__, column.indices.tolist()))
             sources = list(map(_read_only(column.array).__getitem__, column.indices.tolist()))
             self.has_large_copies = True
-        elif self._make_lazy and library in _MXNETS and _holds_host_arrays(column):
+        elif self._make_lazy and library in _MXNETS and self._has_lazy_rows(column):
             return map(self._make_lazy, _read_only(column.stacked()), itertools.repeat(library))
         else:
             return column.samples()
@@ -95,13 +102,15 @@ class Handout:
             return self._make_lazy(_copy(_read_only(arrays.view(array))), library)
         return array.copy()
 
-
-def _holds_host_arrays(column: Column) -> bool:
-    if isinstance(column, Delivered):
-        return column.value.ndim > 1 and arrays.on_host(column.value)
-    return (
-        isinstance(column, Rows) and column.array.ndim > 1 and arrays.supports(column.array.dtype)
-    )
+    def _has_lazy_rows(self, column: Column) -> bool:
+        if isinstance(column, Delivered) and arrays.on_host(column.value):
+            array = column.value
+        elif isinstance(column, Rows) and arrays.supports(column.array.dtype):
+            array = column.array
+        else:
+            return False
+        row_bytes = math.prod(array.shape[1:]) * np.dtype(array.dtype).itemsize
+        return array.ndim > 1 and row_bytes >= self._fewest_lazy_bytes
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

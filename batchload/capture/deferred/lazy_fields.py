@@ -17,10 +17,10 @@ from batchload.steps.samples import LARGE_BYTES
 
 
 class LazyFields(Fields):
-    def __init__(self, session: Session, hands_out_lazy: bool) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self.expr_of = lazy.expr_of
-        if current.recording and hands_out_lazy:
+        if current.recording:
             self.make_lazy = functools.partial(_sample, session)
 
     def size(self, value: Any) -> int:

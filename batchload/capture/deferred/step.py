@@ -126,8 +126,7 @@ class DeferredStep(SampleStep):
 
             blocks = interception.blocks_named()
             hooks.begin(session, self._makes_blocks)
-            fields = lazy_fields.LazyFields(session, self._defers_on_samples.is_worth_trying)
-            is_finished = self._run_in_parts(batch, fields, seconds)
+            is_finished = self._run_in_parts(batch, lazy_fields.LazyFields(session), seconds)
             self._makes_blocks = interception.blocks_named() > blocks
         else:
             is_finished = self._run_in_parts(batch, Fields(), seconds)
@@ -147,7 +146,9 @@ class DeferredStep(SampleStep):
         finished: list[Any] = []
         first = waiting_bytes = 0
         may_shrink = not self._reader.is_in_loader and self._tail_shrinks is not False
-        handout = samples.Handout(batch, self._reader.checked, fields.make_lazy)
+        # Large samples stay lazy: MXNet would flip a large real one, and leave its middle line out.
+        fewest_bytes = 0 if self._defers_on_samples.is_worth_trying else samples.LARGE_BYTES
+        handout = samples.Handout(batch, self._reader.checked, fields.make_lazy, fewest_bytes)
         calls_for = functools.partial(self._calls_for, batch.task)
         try:
             for result in self.results(batch, handout, calls_for, seconds):

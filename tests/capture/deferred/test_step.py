@@ -388,3 +388,14 @@ def test_samples_are_lazy_only_while_the_code_gains_from_it():
     ).all()
     assert (rows.asnumpy() == values).all()
     assert were_lazy[0] and not any(were_lazy[10:20]) and all(were_lazy[-20:])
+
+
+def test_large_images_keep_their_middle_column_while_small_fields_are_real():
+    def function(picture, box):
+        random.random()
+        return nd.image.flip_left_right(picture), box.copy().max() - box.copy().min()
+
+    pictures = np.random.RandomState(0).randint(0, 256, (6, 601, 601, 3), np.uint8)
+    dataset = gluon.data.ArrayDataset(nd.array(pictures, dtype="uint8"), nd.ones((6, 4)))
+    batches = [batch.asnumpy() for batch, _ in DataLoader(dataset.transform(function), 1)]
+    assert (np.concatenate(batches) == pictures[:, :, ::-1]).all()
