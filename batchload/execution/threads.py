@@ -111,7 +111,8 @@ class Threads:
         self._owner = os.getpid()
         self._is_stopped = threading.Event()
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._threads: list[BorrowedThread] = []
+        # Weak, or `_all_threads` would keep its own keys alive through `stop`.
+        self._threads: weakref.WeakSet[BorrowedThread] = weakref.WeakSet()
         self.stop = functools.partial(_stop, self._calls, count, self._threads, self._is_stopped)
         weakref.finalize(self, self.stop).atexit = False
         _await_parking()
@@ -119,7 +120,7 @@ class Threads:
             for number in range(count):
                 serve = functools.partial(_serve, self._calls)
                 thread = BorrowedThread(serve, f"batchload thread {number}")
-                self._threads.append(thread)
+                self._threads.add(thread)
                 _all_threads[thread] = self.stop
         except BaseException:  # such as Ctrl-C
             self.stop()
@@ -202,7 +203,7 @@ def _serve(calls: queue.SimpleQueue[Callable[[], None] | None]) -> None:
 def _stop(
     calls: queue.SimpleQueue[Any],
     count: int,
-    threads: list[BorrowedThread],
+    threads: weakref.WeakSet[BorrowedThread],
     is_stopped: threading.Event,
 ) -> None:
     is_stopped.set()

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from batchload import DataLoader
-from batchload.execution import parking
+from batchload.execution import parking, threads
 from tests.execution import light
 from tests.execution.support import eventually, numbers
 
@@ -48,3 +48,9 @@ def test_ctrl_c_while_threads_start_leaves_none_at_work(monkeypatch, offspring, 
         loader.close()
     eventually(lambda: our_threads() <= before and not offspring.all(), 10)
     assert kept.traceback
+
+
+def test_nothing_is_kept_of_threads_that_have_parked():
+    before = set(threads._all_threads)
+    threads.Threads(2).stop()
+    assert eventually(lambda: set(threads._all_threads) <= before)
