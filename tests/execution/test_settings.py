@@ -338,3 +338,54 @@ def test_deletions_registered_functions_and_float_errors_reach_spawned_workers(t
     for name, text in REMOVED_AND_REGISTERED.items():
         (tmp_path / name).write_text(text)
     assert run_python(tmp_path / "job.py").stdout.strip() == "[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]"
+
+
+IMPORTED_LATE = {
+    "config.py": """
+import functools, types
+
+state, cache, SIZE = types.SimpleNamespace(), {}, 0
+
+@functools.singledispatch
+def convert(value):
+    return 0
+""",
+    "plugin.py": """
+import config
+
+class Box:
+    pass
+
+@config.convert.register(Box)
+def of_box(value):
+    return 1
+
+def read():
+    return config.convert(Box()), config.SIZE
+""",
+    "helper.py": "from config import cache, state",
+    "job.py": """
+import batchload, config, helper, plugin
+import numpy as np
+
+class Reader:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        import plugin, config
+        config.state.scale, config.cache[index] = 3, 4
+        import helper
+        return np.int32([*plugin.read(), helper.state.scale, helper.cache[index]])
+
+config.SIZE = 2
+for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spawn"):
+    print(batch[0].asnumpy().tolist())
+""",
+}
+
+
+def test_a_worker_may_import_modules_late_and_keeps_what_it_has_added(tmp_path):
+    for name, text in IMPORTED_LATE.items():
+        (tmp_path / name).write_text(text)
+    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4]"

@@ -46,6 +46,7 @@ _ASSIGNED = re.compile(r"\b(\w+)\.(?=(\w+)[\w., ]*[-+*/|]?=[^=])")  # `owner.nam
 
 # In a worker, by id: an object, and the id of its counterpart in the loader.
 _loader_ids: dict[int, tuple[Any, int]] = {}
+_updated: set[int] = set()  # the ids of those that have had a final update
 
 
 class State(NamedTuple):
@@ -103,18 +104,21 @@ def update(owner: Any, state: State, path: str, dumps: Dumps, is_final: bool) ->
     for name, part in (state.attributes or {}).items():
         own = attributes.get(name, ...)
         merge(part, own, f"{path}.{name}", functools.partial(set_attribute, owner, name))
+    for key, part in (state.items or {}).items():
+        own = dict.get(owner, key, ...)
+        merge(part, own, f"{path}[{key!r}]", functools.partial(owner.__setitem__, key))
+    # A module imported later may hold the object too. By then, extra parts are the worker's own.
+    if id(owner) in _updated:
+        return
+    if state.items is not None and list(dict.keys(owner)) != list(state.items):  # or their order
+        kept = {key: owner.pop(key) for key in list(owner)}
+        owner.update({key: kept[key] for key in state.items if key in kept})
     # Only the state of the user's own objects has an identity, and lists every attribute.
     if is_final and state.identity:
-        for name in attributes.keys() - (state.attributes or {}).keys():
-            if _is_plain(attributes[name]):
+        _updated.add(id(owner))
+        for name, part in _attributes(owner).items():
+            if name not in (state.attributes or {}) and _is_plain(part):
                 (delattr if has_own_rules else object.__delattr__)(owner, name)
-    if state.items is not None:
-        for key, part in state.items.items():
-            own = dict.get(owner, key, ...)
-            merge(part, own, f"{path}[{key!r}]", functools.partial(owner.__setitem__, key))
-        if list(dict.keys(owner)) != list(state.items):  # other keys, or another order
-            kept = {key: owner.pop(key) for key in list(owner)}
-            owner.update({key: kept[key] for key in state.items if key in kept})
 
 
 class _StateCollector:

@@ -34,6 +34,7 @@ _ALIGNMENT = 64
 # In a worker: the mapped file, and what it holds.
 _memory: memoryview
 _contents: _Contents
+_waiting: list[tuple[str, types.ModuleType]] = []  # for their final update
 
 
 class Payload(NamedTuple):
@@ -93,9 +94,9 @@ def read(file: IO[bytes], start: int) -> list[Step]:
     spawn.prepare(_contents.preparation)
     patches.when_loaded("mxnet", lambda mxnet: _contents.modes.adopt())
     # A module gets its settings before the next one reads them, and again once all have run.
-    for is_final in (False, True):
+    for update in (_update_module, _finish_module):
         for name in _contents.states:
-            patches.when_loaded(name, functools.partial(_update_module, name, is_final))
+            patches.when_loaded(name, functools.partial(update, name))
         for name in _contents.imports:
             importlib.import_module(name)
     np.seterr(**_contents.float_errors)
@@ -106,7 +107,16 @@ def read_fallbacks() -> list[Step]:
     return pickling.loads(_memory[_contents.fallbacks])
 
 
-def _update_module(name: str, is_final: bool, module: types.ModuleType) -> None:
+def _finish_module(name: str, module: types.ModuleType) -> None:
+    """Wait for any module that is importing this one, since a setting may be one of its classes."""
+    _waiting.append((name, module))
+    others = (reachable.namespace(sys.modules.get(it)) for it in _contents.states if it != name)
+    if not any(getattr(it.get("__spec__"), "_initializing", False) for it in others):
+        while _waiting:
+            _update_module(*_waiting.pop(0), is_final=True)
+
+
+def _update_module(name: str, module: types.ModuleType, is_final: bool = False) -> None:
     state = pickle.loads(_memory[_contents.states[name]])
     module_state.update(module, state, name, functools.partial(_try_pickling, None, {}), is_final)
 
