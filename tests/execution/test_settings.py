@@ -389,3 +389,26 @@ def test_a_worker_may_import_modules_late_and_keeps_what_it_has_added(tmp_path):
     for name, text in IMPORTED_LATE.items():
         (tmp_path / name).write_text(text)
     assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4]"
+
+
+HANDLED = """
+import batchload
+import numpy as np
+
+class Reader:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return np.float32([1]) / np.float32(0)
+
+np.seterrcall(lambda *_: None)
+np.seterr(divide="call")
+for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spawn"):
+    print(batch[0].asnumpy().tolist())
+"""
+
+
+def test_a_handler_for_float_errors_does_not_break_spawned_workers(tmp_path):
+    (tmp_path / "job.py").write_text(HANDLED)
+    assert run_python(tmp_path / "job.py").stdout.strip() == "[inf]"

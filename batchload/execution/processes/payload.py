@@ -73,7 +73,8 @@ def write(steps: Sequence[Step], fallbacks: Sequence[Step], modes: Modes) -> Pay
             {name: _append(file, pickle.dumps(state)) for name, state in states.items()},
             ["mxnet"] * needs_mxnet + list(filter(reachable.is_own, sharer.modules)),
             modes,
-            np.geterr(),
+            # The other two modes need the handler of `np.seterrcall`, which stays here.
+            {kind: mode for kind, mode in np.geterr().items() if mode not in ("call", "log")},
             {"dir": os.getcwd(), "sys_argv": sys.argv, "authkey": key},
         )
         start = _append(file, pickle.dumps(contents)).start
