@@ -26,6 +26,14 @@ from batchload.stock import gluon_blocks
 _EAGER = operators.by_handle(EAGER)
 _READS = operators.by_handle({"_cvimread": reading.imread, "_cvimdecode": reading.imdecode})
 _KNOWN = frozenset([*RULES_BY_HANDLE, *_EAGER])
+# These do not write the pixels that stay as they are, such as the middle line of an odd size.
+_LEAVE_GAPS = frozenset(
+    operators.handle_of(f"_image_{name}")
+    for name in (
+        *("flip_left_right", "flip_top_bottom", "random_flip_left_right", "random_flip_top_bottom"),
+        *("random_hue", "random_color_jitter", "adjust_lighting", "random_lighting"),
+    )
+)
 
 
 def begin(session: Session, makes_blocks: bool) -> None:
@@ -77,6 +85,8 @@ def _invoke(original: Callable[..., Any]) -> Callable[..., Any]:
         if out is not None:
             for target in out if isinstance(out, (list, tuple)) else [out]:
                 lazy.before_write(target)
+        elif session and operator in _LEAVE_GAPS and len(inputs) == 1:
+            out = inputs[0].copy()
         return original(operator, inputs, keys, values, out, *flags)
 
     return invoke

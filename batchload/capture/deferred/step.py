@@ -146,7 +146,7 @@ class DeferredStep(SampleStep):
         finished: list[Any] = []
         first = waiting_bytes = 0
         may_shrink = not self._reader.is_in_loader and self._tail_shrinks is not False
-        # Large samples stay lazy: MXNet would flip a large real one, and leave its middle line out.
+        # Large samples are always lazy, since that can spare copying them.
         fewest_bytes = 0 if self._defers_on_samples.is_worth_trying else samples.LARGE_BYTES
         handout = samples.Handout(batch, self._reader.checked, fields.make_lazy, fewest_bytes)
         calls_for = functools.partial(self._calls_for, batch.task)

@@ -238,3 +238,32 @@ def test_a_crop_of_a_large_real_array_is_its_own():
         return Calls(sample)
 
     assert_invisible(make)
+
+
+@pytest.mark.parametrize("side", [33, 1101])
+@pytest.mark.parametrize(
+    "call, channels, expected",
+    [
+        (nd.image.flip_left_right, 3, np.fliplr),
+        (nd.image.flip_top_bottom, 1, np.flipud),
+        (lambda x: nd.image.random_hue(x, 0.5, 1.5), 1, np.copy),
+        (lambda x: nd.image.random_lighting(x, 9), 1, np.copy),
+        (lambda x: nd.image.adjust_lighting(x, (9, 9, 9)), 1, np.copy),
+        (lambda x: nd.image.random_color_jitter(x, 0, 0, 0, 0), 3, np.copy),
+        (lambda x: nd.image.random_color_jitter(x, 0, 0, 0, 0.5), 1, np.copy),
+    ],
+)
+def test_no_pixel_is_left_uninitialised_at_any_size(side, call, channels, expected):
+    pixels = np.random.RandomState(0).randint(0, 256, (side, side, channels), np.uint8)
+    real = nd.array(pixels, dtype="uint8")
+    (batch,) = DataLoader(Calls(lambda row: call(real), 2), 2)
+    assert (batch.asnumpy() == expected(pixels)).all()
+
+
+@pytest.mark.parametrize("axis, name", [(0, "top_bottom"), (1, "left_right")])
+def test_a_random_flip_of_a_large_real_array_keeps_its_middle_line(axis, name):
+    pixels = np.random.RandomState(0).randint(0, 256, (1101, 1101, 1), np.uint8)
+    real, flip = nd.array(pixels, dtype="uint8"), getattr(nd.image, f"random_flip_{name}")
+    (batch,) = DataLoader(Calls(lambda row: flip(real), 8), 8, seed=0)
+    ways = [pixels.tobytes(), np.flip(pixels, axis).tobytes()]
+    assert {sample.tobytes() for sample in batch.asnumpy()} == set(ways)
