@@ -138,6 +138,16 @@ def listed_ndarrays_in_small_batches():
     return SimpleDataset(ndarrays(512, 8)), {"batch_size": 1}
 
 
+def small_calls_on_listed_ndarrays():
+    dataset = SimpleDataset(list(zip(ndarrays(1024, 16), range(1024))))
+    return dataset.transform_first(lambda x: x - x.mean()), {"batch_size": 64}
+
+
+def small_calls_on_ragged_ndarrays():
+    dataset = SimpleDataset([(nd.ones(16 + index % 5), index) for index in range(1024)])
+    return dataset.transform_first(lambda x: (x - x.mean())[:8]), {"batch_size": 64}
+
+
 def own_code_in_small_batches():
     rows = noise(512, 8)
     return Computed(lambda index: (rows[index] + random.random(), index), 512), {"batch_size": 1}
@@ -201,6 +211,8 @@ CASES = (
     lists_in_small_batches,
     numbers_in_small_batches,
     listed_ndarrays_in_small_batches,
+    small_calls_on_listed_ndarrays,
+    small_calls_on_ragged_ndarrays,
     own_code_in_small_batches,
     dense_detection_targets,
 )

@@ -56,10 +56,8 @@ def stack(
 
     MXNet's operator is not used, since it copies element by element.
     """
-    if dtype is None and (first := _first_ndarray(samples)):
-        result, address = arrays.allocate((len(samples), *first.shape), first.dtype, library)
-        if _locate(samples, first, address):
-            return result
+    if dtype is None and (result := stack_alike(samples, library)) is not None:
+        return result
     if are_numbers(samples) and arrays.supports((labels := np.asarray(samples)).dtype):
         return arrays.copy_in(labels if dtype is None else labels.astype(dtype), library)
     values = all_numeric(samples)
@@ -71,6 +69,15 @@ def stack(
     for row, value in enumerate(values):
         target[row] = value
     return result
+
+
+def stack_alike(samples: list[Any], library: ArrayLibrary, most_bytes: float = math.inf) -> Any:
+    """Stack NDArrays of one shape and dtype in one native call. None for any other samples."""
+    first = _first_ndarray(samples)
+    if first is None or math.prod(first.shape) * first.dtype.itemsize > most_bytes:
+        return None
+    result, address = arrays.allocate((len(samples), *first.shape), first.dtype, library)
+    return result if _locate(samples, first, address) else None
 
 
 def locate(samples: list[Any]) -> Pixels | None:

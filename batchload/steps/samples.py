@@ -16,7 +16,7 @@ import numpy as np
 
 from batchload.bridge import arrays
 from batchload.bridge.arrays import ArrayLibrary
-from batchload.steps import trees
+from batchload.steps import collate, trees
 from batchload.steps.batch import Batch
 from batchload.steps.columns import Column, Delivered, Items, Rows
 
@@ -38,8 +38,8 @@ class Handout:
     """Iterates over the samples of a batch.
 
     `check` takes an encoded image, raises if it is damaged, and returns it or its pixels.
-    `make_lazy` makes an NDArray of such an image, or of an array that it does not copy. Rows of one
-    array go through it only if each has at least `fewest_lazy_bytes`.
+    `make_lazy` makes an NDArray of such an image, or of an array that it does not copy. Arrays go
+    through it only if they have at least `fewest_lazy_bytes`.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Handout:
         return iter(self._samples(self._batch.data))
 
     def _samples(self, tree: trees.Tree) -> Iterable[Any]:
+        tree = trees.opened(tree) if self._batch.is_borrowed else tree
         if isinstance(tree, Column):
             return self._field(tree.undecoded())
         if isinstance(tree, dict):
@@ -70,7 +71,7 @@ class Handout:
                 return map(
                     self._ndarray, itertools.count(), column.values, itertools.repeat(library)
                 )
-            return copies(column.values, self._own) if self._batch.is_borrowed else column.values
+            return self._listed(column) if self._batch.is_borrowed else column.values
         is_large = isinstance(column, Rows) and column.array[:1].nbytes >= LARGE_BYTES
         if is_large and isinstance(column, Rows) and column.indices is not None:
             if library is ArrayLibrary.NUMPY:
@@ -82,6 +83,14 @@ class Handout:
         else:
             return column.samples()
         return self._field(Items(sources, library))
+
+    def _listed(self, column: Items) -> Iterable[Any]:
+        """Copies of a list's items. Small NDArrays are much quicker to copy all at once."""
+        if self._make_lazy and column.library in _MXNETS:
+            stacked = collate.stack_alike(column.values, column.library, LARGE_BYTES - 1)
+            if stacked is not None:
+                return self._field(Delivered(stacked))
+        return copies(column.values, self._own)
 
     def _ndarray(self, row: int, source: Any, library: ArrayLibrary) -> Any:
         if not isinstance(source, (np.ndarray, np.generic)):
@@ -99,7 +108,11 @@ class Handout:
                     warnings.warn(_SLOW_COPIES.format(array.nbytes / 1e6), stacklevel=1)
             return _copy(array)
         if self._make_lazy and (library := arrays.library_of(array)) and arrays.on_host(array):
-            return self._make_lazy(_copy(_read_only(arrays.view(array))), library)
+            values = arrays.view(array)
+            if values.nbytes < self._fewest_lazy_bytes:
+                return arrays.copy_in(values, library)
+            source = values if values.nbytes >= LARGE_BYTES else values.copy()
+            return self._make_lazy(_read_only(source), library)
         return array.copy()
 
     def _has_lazy_rows(self, column: Column) -> bool:

@@ -399,3 +399,23 @@ def test_large_images_keep_their_middle_column_while_small_fields_are_real():
     dataset = gluon.data.ArrayDataset(nd.array(pictures, dtype="uint8"), nd.ones((6, 4)))
     batches = [batch.asnumpy() for batch, _ in DataLoader(dataset.transform(function), 1)]
     assert (np.concatenate(batches) == pictures[:, :, ::-1]).all()
+
+
+@pytest.mark.parametrize("spare", [0, 3], ids=["alike", "ragged"])
+def test_listed_ndarrays_are_the_codes_own_whether_lazy_or_real(spare):
+    were_lazy = []
+
+    def function(row, index):
+        were_lazy.append(lazy.handle_of(row) is not None)
+        result = row - row.max()
+        row[:] = -1
+        return result[:2], index
+
+    values = [np.arange(at, at + 2 + spare * (at % 2), dtype=np.float32) for at in range(40)]
+    samples = [(nd.array(row), at) for at, row in enumerate(values)]
+    batches = list(DataLoader(gluon.data.SimpleDataset(samples).transform(function), 2))
+    assert_same([row.asnumpy() for row, _ in samples], values)
+    rows, indices = (np.concatenate([it.asnumpy() for it in field]) for field in zip(*batches))
+    assert rows.tolist() == [(row - row.max())[:2].tolist() for row in values]
+    assert indices.tolist() == list(range(40))
+    assert were_lazy[0] and not any(were_lazy[10:])
