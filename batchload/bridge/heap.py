@@ -22,12 +22,12 @@ _used_regions: set[int] = set()
 
 def note_block(address: int, size: int) -> None:
     """For the memory of each new array."""
-    if not SMALLEST_BYTES <= size < _LARGEST_BYTES or (trim := _malloc_trim()) is None:
+    if not SMALLEST_BYTES <= size < _LARGEST_BYTES:
         return
     regions = range(address // _REGION_BYTES, (address + size) // _REGION_BYTES)
     known = len(_used_regions)
     _used_regions.update(regions)
-    if 2 * (len(_used_regions) - known) >= len(regions):
+    if 2 * (len(_used_regions) - known) >= len(regions) and (trim := _malloc_trim()):
         trim(0)
 
 

@@ -39,6 +39,7 @@ class FieldPlan(NamedTuple):
     offsets: int = 0
     shape: int = 0  # uint32: the number of axes, then a sample's sizes
     type_code: int = 0
+    allocated: int = 0  # the driver stores here where that NDArray's memory begins
     # For each step: a kernel, where its args begin, and its constants. Without steps, a copy.
     steps: int = 0
     step_count: int = 0
@@ -185,7 +186,7 @@ def _fill(table: Any, rows: Any, length: int, first: int, mxnet: Any, scratch: A
             status = status or call_c(get_data, (scratch[at], answer))
             if status:
                 return status
-            target = view(answer, 1, np.int64)[0]
+            target = field.allocated = view(answer, 1, np.int64)[0]
             # Faulting a large array in 4 kB at a time takes longer than filling it.
             if madvise and len(rows) * field.size >= 2 * _HUGE_PAGE:
                 low, high = target + -target % _HUGE_PAGE, target + len(rows) * field.size

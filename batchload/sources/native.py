@@ -155,8 +155,8 @@ class NativePlan:
         if status:
             check_status(status)
         if not in_numpy and len(positions) * binding.row_bytes >= heap.SMALLEST_BYTES:
-            for array, output in zip(made, binding.outputs):
-                heap.note_block(arrays.ready_address(array), len(positions) * output.layout["size"])
+            for address, output in zip(table.fields["allocated"].tolist(), binding.outputs):
+                heap.note_block(address, len(positions) * output.layout["size"])
 
         for position, labels in binding.lists.items():
             try:
