@@ -2,6 +2,14 @@
 
 from tests.helpers import run_python
 
+
+def output_of(files, folder):
+    """Write the files, and run `job.py`."""
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return run_python(folder / "job.py").stdout
+
+
 PROJECT = {
     "project/__init__.py": "",
     "project/settings.py": """
@@ -50,9 +58,7 @@ for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spaw
 
 def test_settings_that_the_script_assigns_reach_spawned_workers(tmp_path):
     (tmp_path / "project").mkdir()
-    for name, text in PROJECT.items():
-        (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.splitlines() == ["[0, 2, 3, 1, 7, 5]"] * 2
+    assert output_of(PROJECT, tmp_path).splitlines() == ["[0, 2, 3, 1, 7, 5]"] * 2
     assert (tmp_path / "log.py.txt").read_text() == "imported"
 
 
@@ -123,9 +129,7 @@ for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spaw
 
 
 def test_settings_reach_light_workers_however_they_were_made(tmp_path):
-    for name, text in SETTINGS.items():
-        (tmp_path / name).write_text(text)
-    printed = run_python(tmp_path / "job.py").stdout.strip()
+    printed = output_of(SETTINGS, tmp_path).strip()
     assert printed == "[1, 2, 1, 3, 4, 5, 6, 7, 8, 1, 1, 1, 0]"
 
 
@@ -184,9 +188,7 @@ except pickle.UnpicklingError as error:
 
 
 def test_settings_outlast_later_imports_and_one_that_cannot_be_made_is_an_error(tmp_path):
-    for name, text in IMPORTS.items():
-        (tmp_path / name).write_text(text)
-    values, error = run_python(tmp_path / "job.py").stdout.splitlines()
+    values, error = output_of(IMPORTS, tmp_path).splitlines()
     assert values == "[2, 3, 8, 5, 1, -6, 4, 1]"
     assert error.startswith("the setting config.recipe cannot be made in a worker")
 
@@ -243,9 +245,7 @@ for batch in batchload.DataLoader(Reader(), 1, **options):
 
 
 def test_settings_that_no_code_names_and_patched_functions_reach_spawned_workers(tmp_path):
-    for name, text in UNNAMED.items():
-        (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4, 5, 6, 7, 8, 9]"
+    assert output_of(UNNAMED, tmp_path).strip() == "[1, 2, 3, 4, 5, 6, 7, 8, 9]"
 
 
 CACHED = """
@@ -279,8 +279,7 @@ for batch in batchload.DataLoader(Reader(), 2, **options):
 
 
 def test_cached_functions_of_the_main_script_reach_spawned_workers(tmp_path):
-    (tmp_path / "job.py").write_text(CACHED)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[[8, 8], [24, 24], [3, 3], [0, 1]]"
+    assert output_of({"job.py": CACHED}, tmp_path).strip() == "[[8, 8], [24, 24], [3, 3], [0, 1]]"
 
 
 REMOVED_AND_REGISTERED = {
@@ -335,9 +334,7 @@ for batch in batchload.DataLoader(reader.Reader(), 1, num_workers=1, start_metho
 
 
 def test_deletions_registered_functions_and_float_errors_reach_spawned_workers(tmp_path):
-    for name, text in REMOVED_AND_REGISTERED.items():
-        (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]"
+    assert output_of(REMOVED_AND_REGISTERED, tmp_path).strip() == "[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]"
 
 
 IMPORTED_LATE = {
@@ -386,9 +383,7 @@ for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spaw
 
 
 def test_a_worker_may_import_modules_late_and_keeps_what_it_has_added(tmp_path):
-    for name, text in IMPORTED_LATE.items():
-        (tmp_path / name).write_text(text)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[1, 2, 3, 4]"
+    assert output_of(IMPORTED_LATE, tmp_path).strip() == "[1, 2, 3, 4]"
 
 
 HANDLED = """
@@ -410,5 +405,4 @@ for batch in batchload.DataLoader(Reader(), 1, num_workers=1, start_method="spaw
 
 
 def test_a_handler_for_float_errors_does_not_break_spawned_workers(tmp_path):
-    (tmp_path / "job.py").write_text(HANDLED)
-    assert run_python(tmp_path / "job.py").stdout.strip() == "[inf]"
+    assert output_of({"job.py": HANDLED}, tmp_path).strip() == "[inf]"
